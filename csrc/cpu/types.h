@@ -1,0 +1,58 @@
+// Element types, and the types that arithmetic on them is done in.
+#pragma once
+
+#include <c10/util/BFloat16.h>
+#include <c10/util/Half.h>
+
+#include <cstdint>
+#include <limits>
+#include <type_traits>
+
+#include "kernels.h"
+
+namespace torchpool::cpu {
+
+using c10::BFloat16;
+using c10::Half;
+
+template <class T>
+constexpr bool kIs16BitFloat = std::is_same_v<T, Half> || std::is_same_v<T, BFloat16>;
+
+template <class T>
+using Math = std::conditional_t<kIs16BitFloat<T>, float, T>;
+
+// What no element is below: the result of a max over nothing.
+template <class T>
+constexpr T lowest() {
+  using Limits = std::numeric_limits<T>;
+  if constexpr (Limits::has_infinity) return -Limits::infinity();
+  return Limits::lowest();
+}
+
+// These call `f` with a value of the type.
+template <class F>
+void with_float_type(DType dtype, const F& f) {
+  if (dtype == DType::Float32) f(float{});
+  if (dtype == DType::Float64) f(double{});
+  if (dtype == DType::Float16) f(Half{});
+  if (dtype == DType::BFloat16) f(BFloat16{});
+}
+
+template <class F>
+void with_integer_type(DType dtype, const F& f) {
+  if (dtype == DType::UInt8) f(uint8_t{});
+  if (dtype == DType::Int8) f(int8_t{});
+  if (dtype == DType::Int16) f(int16_t{});
+  if (dtype == DType::Int32) f(int32_t{});
+  if (dtype == DType::Int64) f(int64_t{});
+}
+
+template <class F>
+void with_bits_type(int element_size, const F& f) {
+  if (element_size == 1) f(uint8_t{});
+  if (element_size == 2) f(uint16_t{});
+  if (element_size == 4) f(uint32_t{});
+  if (element_size == 8) f(uint64_t{});
+}
+
+}  // namespace torchpool::cpu

@@ -1,0 +1,67 @@
+// The contract between the operators and a back end. Each back end is its own extension module,
+// whose `kernels` attribute is a capsule of this interface.
+#pragma once
+
+#include <cstdint>
+
+#include "geometry.h"
+
+namespace torchpool {
+
+enum class DType { Float32, Float64, Float16, BFloat16, Bool, UInt8, Int8, Int16, Int32, Int64 };
+
+enum class Extremum { Max, Min };
+
+// The tensor that a pooling kernel reads. It is dense unless the back end `reads_slices`, in which
+// case it may be a channel slice of a larger tensor. Pitches count elements.
+struct Source {
+  const void* data;
+  int64_t batches;      // `outer` is this many groups of adjacent volumes,
+  int64_t batch_pitch;  // this far apart (unused if there is one).
+  int64_t pixel_pitch;  // From one run of `inner` to the next.
+};
+
+// The operators have checked sizes and types, selected the device, and call a kernel only if
+// neither its operands nor its result are empty. Tensors are dense and aligned to their element
+// only. Results arrive uninitialised. The contents of taps and indices are not to be trusted.
+class Kernels {
+ public:
+  static constexpr const char* kCapsuleName = "torchpool.Kernels";
+
+  virtual bool reads_slices() const = 0;
+
+  // Any type. `taps` may be null.
+  virtual void max_pool(const Geometry&, DType, Extremum, Source input, void* output,
+                        void* taps) const = 0;
+  // Floating types. Adds each value at its tap; one that is not a real element adds nothing.
+  virtual void scatter_taps(const Geometry&, DType, const void* values, const void* taps,
+                            void* output) const = 0;
+  // Floating types. The transpose of scatter_taps: the input at each tap, or 0.
+  virtual void gather_taps(const Geometry&, DType, const void* input, const void* taps,
+                           void* output) const = 0;
+  // kNoIndex for a tap that is not a real element.
+  virtual void taps_to_indices(const Geometry&, const uint8_t* taps, int64_t* indices) const = 0;
+
+  // Any type but Bool.
+  virtual void avg_pool(const Geometry&, DType, Divisor, Source input, void* output) const = 0;
+  // Floating types.
+  virtual void avg_pool_transpose(const Geometry&, DType, Divisor, Source values,
+                                  void* output) const = 0;
+
+  // Any type. Of equal indices the last wins, and kNoIndex moves nothing. Any other index outside
+  // the volume returns false, or asserts on a device that cannot report it without synchronising.
+  virtual bool unpool(const UnpoolGeometry&, int element_size, const void* values,
+                      const int64_t* indices, void* output) const = 0;
+  // The input at each winning index, 0 at the others. Bad indices are reported as by unpool.
+  virtual bool unpool_transpose(const UnpoolGeometry&, int element_size, const void* input,
+                                const int64_t* indices, void* output) const = 0;
+
+  // Any type. `fill` points to one element in host memory.
+  virtual void dilate(const DilateGeometry&, int element_size, const void* fill, const void* input,
+                      void* output) const = 0;
+
+ protected:
+  ~Kernels() = default;
+};
+
+}  // namespace torchpool

@@ -1,0 +1,30 @@
+// From a tensor's device and type to what a back end calls them.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <c10/core/DeviceGuard.h>
+
+#include "kernels.h"
+
+namespace torchpool::ops {
+
+void register_kernels(c10::DeviceType device, const Kernels& kernels);
+const Kernels& kernels_for(const at::Tensor& tensor);
+
+// Calls `run` with the kernels that make `result` from `operand`, if there is any work for them.
+template <class Run>
+void launch(const at::Tensor& operand, const at::Tensor& result, const Run& run) {
+  if (result.is_meta() || result.numel() == 0) return;
+  if (operand.numel() == 0) {
+    result.zero_();
+    return;
+  }
+  const c10::DeviceGuard guard(result.device());
+  run(kernels_for(result));
+}
+
+// Raises a TypeError for a type that has no kernel.
+DType dtype_of(const at::Tensor& tensor);
+DType floating_dtype_of(const at::Tensor& tensor);
+
+}  // namespace torchpool::ops

@@ -1,0 +1,145 @@
+#include "ops/layout.h"
+
+#include <ATen/EmptyTensor.h>
+#include <ATen/ops/empty_strided.h>
+#include <c10/util/safe_numerics.h>
+
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
+
+namespace torchpool::ops {
+namespace {
+
+// Touching a fresh buffer 4 KB at a time can cost more than the kernel that fills it.
+void prefer_huge_pages([[maybe_unused]] const at::Tensor& tensor) {
+#ifdef MADV_HUGEPAGE
+  constexpr uintptr_t kHugePage = 2 << 20;
+  if (tensor.nbytes() < 2 * kHugePage) return;
+  const auto address = reinterpret_cast<uintptr_t>(tensor.const_data_ptr());
+  const uintptr_t begin = (address + kHugePage - 1) & ~(kHugePage - 1);
+  const uintptr_t end = (address + tensor.nbytes()) & ~(kHugePage - 1);
+  madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
+#endif
+}
+
+}  // namespace
+
+Layout::Layout(const at::Tensor& tensor, int64_t dim, int64_t rank, bool channels_last)
+    : ndim_(tensor.dim()), dim_(dim), rank_(rank), channels_last_(channels_last) {
+  TORCH_CHECK_VALUE(rank >= 0 && dim >= channels_last && dim <= ndim_ - rank, "cannot pool ", rank,
+                    " dimensions from dim ", dim, channels_last ? ", channels-last," : "",
+                    " of a tensor of shape ", tensor.sym_sizes());
+}
+
+int64_t Layout::dim_at(int64_t place) const {
+  if (!channels_last_ || place < dim_ - 1) return place;
+  return place == ndim_ - 1 ? dim_ - 1 : place + 1;
+}
+
+c10::SymIntArrayRef Layout::pooled_sizes(const at::Tensor& tensor) const {
+  return tensor.sym_sizes().slice(dim_, rank_);
+}
+
+int64_t Layout::product(const at::Tensor& tensor, int64_t begin_place, int64_t end_place) const {
+  int64_t result = 1;
+  for (int64_t place = begin_place; place < end_place; ++place)
+    result *= tensor.size(dim_at(place));
+  return result;
+}
+
+int64_t Layout::outer(const at::Tensor& tensor) const {
+  return product(tensor, 0, first_pooled_place());
+}
+
+int64_t Layout::inner(const at::Tensor& tensor) const {
+  return product(tensor, first_pooled_place() + rank_, ndim_);
+}
+
+c10::SymDimVector Layout::with_pooled(const at::Tensor& like, c10::SymIntArrayRef pooled) const {
+  c10::SymDimVector sizes(like.sym_sizes());
+  std::copy(pooled.begin(), pooled.end(), sizes.begin() + dim_);
+  return sizes;
+}
+
+void Layout::check(const char* name, const at::Tensor& operand, at::ScalarType type,
+                   const at::Tensor& like, c10::SymIntArrayRef pooled) const {
+  TORCH_CHECK_TYPE(operand.scalar_type() == type, name, " must have type ", type, ", got ",
+                   operand.scalar_type());
+  TORCH_CHECK_VALUE(operand.device() == like.device(), name, " must be on ", like.device(),
+                    ", got ", operand.device());
+  const c10::SymDimVector sizes = with_pooled(like, pooled);
+  bool matches = operand.dim() == ndim_;
+  for (int64_t d = 0; matches && d < ndim_; ++d) {
+    matches = operand.sym_size(d).sym_eq(sizes[d]).expect_true(__FILE__, __LINE__);
+  }
+  TORCH_CHECK_VALUE(matches, name, " must have shape ", c10::SymIntArrayRef(sizes), ", got ",
+                    operand.sym_sizes());
+}
+
+at::Tensor Layout::allocate(const at::Tensor& like, c10::SymIntArrayRef pooled,
+                            at::ScalarType type) const {
+  return allocate(with_pooled(like, pooled), like.options().dtype(type));
+}
+
+at::Tensor Layout::allocate(c10::SymIntArrayRef sizes, const at::TensorOptions& options) const {
+  c10::SymDimVector strides(ndim_);
+  c10::SymInt stride = 1;
+  for (int64_t place = ndim_ - 1; place >= 0; --place) {
+    const c10::SymInt length = sizes[dim_at(place)].max(1);
+    int64_t next;
+    TORCH_CHECK_VALUE(stride.is_symbolic() || length.is_symbolic() ||
+                          !c10::mul_overflows(stride.expect_int(), length.expect_int(), &next),
+                      "a result of shape ", sizes, " has more than 2^63-1 elements");
+    strides[dim_at(place)] = stride;
+    stride *= length;
+  }
+  if (!options.device().is_cpu()) return at::empty_strided_symint(sizes, strides, options);
+  at::Tensor result = at::detail::empty_strided_cpu(C10_AS_INTARRAYREF_SLOW(sizes),
+                                                    C10_AS_INTARRAYREF_SLOW(strides), options);
+  prefer_huge_pages(result);
+  return result;
+}
+
+std::optional<Source> Layout::as_slice(const at::Tensor& tensor) const {
+  Source source{tensor.const_data_ptr(), 1, 0, inner(tensor)};
+  bool pixel_pitch_is_free = source.pixel_pitch > 1;
+  int64_t expected = 1;
+  for (int64_t place = ndim_ - 1; place >= 0; --place) {
+    const int64_t size = tensor.size(dim_at(place)), stride = tensor.stride(dim_at(place));
+    if (size == 1) continue;
+    if (place < first_pooled_place() + rank_ && std::exchange(pixel_pitch_is_free, false) &&
+        stride > expected) {
+      source.pixel_pitch = expected = stride;
+    }
+    if (stride != expected) {
+      if (place > 0 || first_pooled_place() == 0) return std::nullopt;
+      source.batches = size;
+      source.batch_pitch = stride;
+    }
+    expected *= size;
+  }
+  return source;
+}
+
+bool Layout::is_dense(const at::Tensor& tensor) const {
+  if (!channels_last_) return tensor.is_contiguous();
+  const std::optional<Source> slice = as_slice(tensor);
+  return slice && slice->batches == 1 && slice->pixel_pitch == inner(tensor);
+}
+
+at::Tensor Layout::dense(const at::Tensor& tensor) const {
+  if (is_dense(tensor)) return tensor;
+  return allocate(tensor, pooled_sizes(tensor), tensor.scalar_type()).copy_(tensor);
+}
+
+std::pair<at::Tensor, Source> Layout::source(const at::Tensor& tensor,
+                                             const Kernels& kernels) const {
+  if (kernels.reads_slices()) {
+    if (const std::optional<Source> slice = as_slice(tensor)) return {tensor, *slice};
+  }
+  const at::Tensor copy = dense(tensor);
+  return {copy, Source{copy.const_data_ptr(), 1, 0, inner(copy)}};
+}
+
+}  // namespace torchpool::ops

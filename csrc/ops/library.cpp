@@ -1,0 +1,45 @@
+// Exported programs store these names and schemas, so they can only gain defaulted arguments.
+#include <torch/library.h>
+
+#include "ops/ops.h"
+
+namespace torchpool::ops {
+namespace {
+
+template <auto* Function>
+void define(torch::Library& library, const char* name, const char* signature) {
+  library.def((std::string(name) + signature).c_str(), {at::Tag::pt2_compliant_tag});
+  for (const auto key : {c10::DispatchKey::CPU, c10::DispatchKey::CUDA, c10::DispatchKey::Meta}) {
+    library.impl(name, torch::dispatch(key, TORCH_FN(*Function)));
+  }
+}
+
+}  // namespace
+
+#define WINDOWS TORCHPOOL_WINDOWS_SCHEMA
+#define DIVISOR "bool count_include_pad, int? divisor_override"
+
+TORCH_LIBRARY(torchpool, m) {
+  define<max_pool>(m, "_max_pool", "(Tensor input, " WINDOWS ", bool minimum) -> Tensor");
+  define<max_pool_with_taps>(m, "_max_pool_with_taps",
+                             "(Tensor input, " WINDOWS ", bool minimum) -> (Tensor, Tensor)");
+  define<scatter_taps>(m, "_scatter_taps",
+                       "(Tensor values, Tensor taps, SymInt[] input_size, " WINDOWS ") -> Tensor");
+  define<gather_taps>(m, "_gather_taps", "(Tensor input, Tensor taps, " WINDOWS ") -> Tensor");
+  define<taps_to_indices>(m, "_taps_to_indices",
+                          "(Tensor taps, SymInt[] input_size, " WINDOWS ") -> Tensor");
+  define<avg_pool>(m, "_avg_pool", "(Tensor input, " WINDOWS ", " DIVISOR ") -> Tensor");
+  define<avg_pool_transpose>(m, "_avg_pool_transpose",
+                             "(Tensor values, SymInt[] input_size, " WINDOWS ", " DIVISOR
+                             ") -> Tensor");
+  define<unpool>(m, "_unpool",
+                 "(Tensor values, Tensor indices, SymInt[] output_size, int dim, "
+                 "bool channels_last) -> Tensor");
+  define<unpool_transpose>(
+      m, "_unpool_transpose",
+      "(Tensor input, Tensor indices, int rank, int dim, bool channels_last) -> Tensor");
+  define<dilate>(m, "_dilate",
+                 "(Tensor input, SymInt[] strides, Scalar value, int? innermost) -> Tensor");
+}
+
+}  // namespace torchpool::ops

@@ -1,0 +1,123 @@
+// Max and average pooling, and the operators that their derivatives are made of.
+#include "ops/backend.h"
+#include "ops/windows.h"
+
+namespace torchpool::ops {
+namespace {
+
+std::tuple<Tensor, Tensor> extreme_pool(const Tensor& input, const Windows& windows, bool minimum,
+                                        bool with_taps) {
+  const DType dtype = dtype_of(input);
+  const Layout& layout = windows.layout();
+  const Tensor output = layout.allocate(input, windows.output_size(), input.scalar_type());
+  const Tensor taps =
+      with_taps ? layout.allocate(input, windows.output_size(), windows.tap_type()) : Tensor();
+  launch(input, output, [&](const Kernels& kernels) {
+    const auto [owner, source] = layout.source(input, kernels);
+    kernels.max_pool(windows.geometry(input, with_taps), dtype,
+                     minimum ? Extremum::Min : Extremum::Max, source, output.mutable_data_ptr(),
+                     with_taps ? taps.mutable_data_ptr() : nullptr);
+  });
+  return {output, taps};
+}
+
+Divisor checked_divisor(bool count_include_pad, std::optional<int64_t> divisor_override) {
+  TORCH_CHECK_VALUE(divisor_override != 0, "divisor_override must be None or not 0, got 0");
+  return {divisor_override.value_or(0), count_include_pad};
+}
+
+}  // namespace
+
+Tensor max_pool(const Tensor& input, TORCHPOOL_WINDOWS_PARAMETERS, bool minimum) {
+  const Windows windows(input, std::nullopt, TORCHPOOL_WINDOWS_ARGUMENTS);
+  return std::get<0>(extreme_pool(input, windows, minimum, /*with_taps=*/false));
+}
+
+std::tuple<Tensor, Tensor> max_pool_with_taps(const Tensor& input, TORCHPOOL_WINDOWS_PARAMETERS,
+                                              bool minimum) {
+  const Windows windows(input, std::nullopt, TORCHPOOL_WINDOWS_ARGUMENTS);
+  return extreme_pool(input, windows, minimum, /*with_taps=*/true);
+}
+
+Tensor scatter_taps(const Tensor& values, const Tensor& taps, c10::SymIntArrayRef input_size,
+                    TORCHPOOL_WINDOWS_PARAMETERS) {
+  const Windows windows(values, input_size, TORCHPOOL_WINDOWS_ARGUMENTS);
+  const DType dtype = floating_dtype_of(values);
+  const Layout& layout = windows.layout();
+  layout.check("grad_output", values, values.scalar_type(), values, windows.output_size());
+  layout.check("taps", taps, windows.tap_type(), values, windows.output_size());
+  const Tensor output = layout.allocate(values, input_size, values.scalar_type());
+  launch(values, output, [&](const Kernels& kernels) {
+    kernels.scatter_taps(windows.geometry(values, /*with_taps=*/true), dtype,
+                         layout.dense(values).const_data_ptr(), layout.dense(taps).const_data_ptr(),
+                         output.mutable_data_ptr());
+  });
+  return output;
+}
+
+Tensor gather_taps(const Tensor& input, const Tensor& taps, TORCHPOOL_WINDOWS_PARAMETERS) {
+  const Windows windows(input, std::nullopt, TORCHPOOL_WINDOWS_ARGUMENTS);
+  const DType dtype = floating_dtype_of(input);
+  const Layout& layout = windows.layout();
+  layout.check("taps", taps, windows.tap_type(), input, windows.output_size());
+  const Tensor output = layout.allocate(input, windows.output_size(), input.scalar_type());
+  launch(input, output, [&](const Kernels& kernels) {
+    kernels.gather_taps(windows.geometry(input, /*with_taps=*/true), dtype,
+                        layout.dense(input).const_data_ptr(), layout.dense(taps).const_data_ptr(),
+                        output.mutable_data_ptr());
+  });
+  return output;
+}
+
+Tensor taps_to_indices(const Tensor& taps, c10::SymIntArrayRef input_size,
+                       TORCHPOOL_WINDOWS_PARAMETERS) {
+  const Windows windows(taps, input_size, TORCHPOOL_WINDOWS_ARGUMENTS);
+  const Layout& layout = windows.layout();
+  layout.check("taps", taps, windows.tap_type(), taps, windows.output_size());
+  const Tensor indices = layout.allocate(taps, windows.output_size(), at::kLong);
+  launch(taps, indices, [&](const Kernels& kernels) {
+    if (taps.scalar_type() == at::kLong) {
+      indices.copy_(taps);
+    } else {
+      kernels.taps_to_indices(windows.geometry(taps, /*with_taps=*/true),
+                              layout.dense(taps).const_data_ptr<uint8_t>(),
+                              indices.mutable_data_ptr<int64_t>());
+    }
+  });
+  return indices;
+}
+
+Tensor avg_pool(const Tensor& input, TORCHPOOL_WINDOWS_PARAMETERS, bool count_include_pad,
+                std::optional<int64_t> divisor_override) {
+  const Windows windows(input, std::nullopt, TORCHPOOL_WINDOWS_ARGUMENTS);
+  const Divisor divisor = checked_divisor(count_include_pad, divisor_override);
+  const DType dtype = dtype_of(input);
+  TORCH_CHECK_TYPE(dtype != DType::Bool, "input must have a floating or integer type, got bool");
+  const Layout& layout = windows.layout();
+  const Tensor output = layout.allocate(input, windows.output_size(), input.scalar_type());
+  launch(input, output, [&](const Kernels& kernels) {
+    const auto [owner, source] = layout.source(input, kernels);
+    kernels.avg_pool(windows.geometry(input, /*with_taps=*/false), dtype, divisor, source,
+                     output.mutable_data_ptr());
+  });
+  return output;
+}
+
+Tensor avg_pool_transpose(const Tensor& values, c10::SymIntArrayRef input_size,
+                          TORCHPOOL_WINDOWS_PARAMETERS, bool count_include_pad,
+                          std::optional<int64_t> divisor_override) {
+  const Windows windows(values, input_size, TORCHPOOL_WINDOWS_ARGUMENTS);
+  const Divisor divisor = checked_divisor(count_include_pad, divisor_override);
+  const DType dtype = floating_dtype_of(values);
+  const Layout& layout = windows.layout();
+  layout.check("grad_output", values, values.scalar_type(), values, windows.output_size());
+  const Tensor output = layout.allocate(values, input_size, values.scalar_type());
+  launch(values, output, [&](const Kernels& kernels) {
+    const auto [owner, source] = layout.source(values, kernels);
+    kernels.avg_pool_transpose(windows.geometry(values, /*with_taps=*/false), dtype, divisor,
+                               source, output.mutable_data_ptr());
+  });
+  return output;
+}
+
+}  // namespace torchpool::ops

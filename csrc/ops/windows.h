@@ -1,0 +1,52 @@
+// The one place that turns window arguments and input lengths into output lengths and padding.
+#pragma once
+
+#include "ops/layout.h"
+#include "ops/ops.h"
+
+namespace torchpool::ops {
+
+// The limit on a kernel, stride, dilation, padding, span or output length.
+constexpr int64_t kMaxLength = std::numeric_limits<int32_t>::max();
+
+// Requires low <= value <= high. A symbolic value is checked when the kernel runs, since a guard
+// on it would narrow the range of sizes that a compiled or exported program accepts.
+void check_range(const char* name, const c10::SymInt& value, int64_t low,
+                 int64_t high = kMaxLength);
+
+// Windows over dimensions [dim, dim + size.size()). By `mode`:
+//   "floor", "ceil"       `size` is the kernel, and `padding` is (before, after) for each axis;
+//   "same", "same_lower"  `size` is the kernel, and `padding` is empty;
+//   "adaptive"            `size` is the output length, or -1 for the input's; the rest is empty.
+class Windows {
+ public:
+  // `input_size` holds the lengths of the pooled dimensions, if they are not those of `tensor`.
+  Windows(const Tensor& tensor, std::optional<c10::SymIntArrayRef> input_size,
+          TORCHPOOL_WINDOWS_PARAMETERS);
+
+  const Layout& layout() const { return layout_; }
+  c10::SymIntArrayRef output_size() const { return output_size_; }
+  std::pair<c10::SymInt, c10::SymInt> padding(size_t axis) const;
+
+  // Never depends on the input's size, or dynamic shapes would recompile.
+  at::ScalarType tap_type() const;
+
+  Geometry geometry(const Tensor& tensor, bool with_taps) const;
+
+ private:
+  enum class Mode { Floor, Ceil, Same, SameLower, Adaptive };
+
+  static Mode parse(std::string_view mode);
+  bool is_same() const { return mode_ == Mode::Same || mode_ == Mode::SameLower; }
+  c10::SymInt span(size_t axis) const { return dilation_[axis] * (size_[axis] - 1) + 1; }
+  void check_tap_count() const;
+  c10::SymInt sliding_length(size_t axis) const;
+  c10::SymInt adaptive_length(size_t axis) const;
+
+  Layout layout_;
+  Mode mode_;
+  c10::SymIntArrayRef input_size_, size_, stride_, padding_, dilation_;
+  c10::SymDimVector output_size_;
+};
+
+}  // namespace torchpool::ops
