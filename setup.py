@@ -5,6 +5,7 @@ import platform
 import sys
 from pathlib import Path
 
+import torch
 from setuptools import Extension, setup
 from torch.utils.cpp_extension import BuildExtension, CppExtension
 
@@ -38,6 +39,16 @@ class Build(BuildExtension):
         self.build_temp = os.path.join(shared, ext.name)
         super().build_extension(ext)
         self.build_temp = shared
+
+    def run(self) -> None:
+        super().run()
+        facts = Path(self.get_ext_fullpath("torchpool._C")).with_name("_build.py")
+        facts.write_text(
+            '"""What this build was made with. Written by setup.py."""\n\n'
+            f'VERSION: str = "{self.distribution.get_version()}"\n'
+            f'TORCH: str = "{torch.__version__}"\n'
+            "CUDA_ARCHS: list[str] = []\n"
+        )
 
 
 # Fused multiply-adds would make results depend on what the compiler chose to fuse.
