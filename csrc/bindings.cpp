@@ -51,6 +51,22 @@ void bind(py::module_& module, const char* name, Result (*)(Parameters...)) {
   });
 }
 
+// A plain CPU or CUDA tensor, with no tracer, transform or mode waiting to see what is done to it.
+bool is_ordinary(const Tensor& tensor) {
+  using Key = c10::DispatchKey;
+  constexpr c10::DispatchKeySet kOrdinary{
+      Key::CPU,         Key::CUDA,         Key::AutogradCPU,     Key::AutogradCUDA,
+      Key::AutocastCPU, Key::AutocastCUDA, Key::ADInplaceOrView, Key::BackendSelect};
+  return kOrdinary.isSupersetOf(tensor.key_set() |
+                                c10::impl::tls_local_dispatch_key_set().included_);
+}
+
+// In either mode. Python's record of the dual level is not kept up while a graph is compiled.
+bool is_differentiated(const Tensor& tensor) {
+  return (tensor.requires_grad() && c10::GradMode::is_enabled()) ||
+         tensor._fw_grad(/*level=*/0).defined();
+}
+
 // Each pooled axis's (output length, padding before, padding after).
 auto resolve_windows(const Tensor& input, int64_t dim, std::string_view mode, const Sizes& size,
                      const Sizes& stride, const Sizes& padding, const Sizes& dilation,
@@ -107,6 +123,8 @@ PYBIND11_MODULE(TORCH_EXTENSION_NAME, module) {
   bind(module, "unpool", unpool);
   bind(module, "unpool_transpose", unpool_transpose);
   bind(module, "dilate", dilate);
+  module.def("is_ordinary", is_ordinary);
+  module.def("is_differentiated", is_differentiated);
   module.def("resolve_windows", resolve_windows);
   module.def("use_kernels", use_kernels);
 }
