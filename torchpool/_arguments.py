@@ -1,0 +1,80 @@
+"""Reduces the many spellings of an argument to one. Limits on sizes are the operators' business."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any, SupportsIndex, TypeAlias
+
+import torch
+from torch import SymInt, Tensor
+from torch.compiler import is_dynamo_compiling
+
+Sizes: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
+OutputSize: TypeAlias = SupportsIndex | Sequence[SupportsIndex | None] | None
+
+
+class ArgumentError(ValueError, RuntimeError):
+    """A wrong value or shape. It is a RuntimeError too, as torch's own are."""
+
+
+def check_tensor(name: str, value: object) -> None:
+    if not isinstance(value, Tensor):
+        raise TypeError(f"{name} must be a Tensor, got {type(value).__name__}")
+    if value.layout is not torch.strided or value.is_nested:
+        kind = "a nested one" if value.is_nested else value.layout
+        raise TypeError(f"{name} must be a dense, strided Tensor, got {kind}")
+
+
+def flag(name: str, value: Any) -> bool:
+    if value is True or value is False:
+        return value
+    if not is_sequence(value) and value in (0, 1):
+        return bool(value)
+    raise TypeError(f"{name} must be a bool, got {value!r}")
+
+
+def integer(name: str, value: Any) -> int:
+    """`value` as an int, or as it is if it is symbolic."""
+    if type(value) is not int:
+        if isinstance(value, SymInt):
+            return value  # type: ignore[return-value]
+        if isinstance(value, bool) or getattr(value, "dtype", None) is torch.bool:
+            raise TypeError(f"{name} takes integers, got {value!r}")
+        try:
+            value = operator.index(value)
+        except TypeError:
+            raise TypeError(f"{name} takes integers, got {value!r}") from None
+    # To Dynamo a symbolic size is an int too, and comparing it would add a guard.
+    if not is_dynamo_compiling() and not -(2**63) <= value < 2**63:
+        raise ValueError(f"{name} takes integers that fit in 64 bits, got {value}")
+    return value  # type: ignore[no-any-return]
+
+
+def is_sequence(value: object) -> bool:
+    return isinstance(value, (tuple, list, range)) or getattr(value, "ndim", 0) > 0
+
+
+def per_axis(name: str, value: Any, rank: int) -> tuple[Any, ...]:
+    """One element for each pooled axis. A single one stands for all."""
+    if not is_sequence(value):
+        return (value,) * rank
+    if len(value) == rank:
+        return tuple(value)
+    if len(value) == 1:
+        return (value[0],) * rank
+    raise ValueError(f"{name} must be one int or a sequence of {rank}, got {value!r}")
+
+
+def sizes(name: str, value: Any, rank: int) -> tuple[int, ...]:
+    if type(value) is int:
+        return (integer(name, value),) * rank
+    return tuple([integer(name, size) for size in per_axis(name, value, rank)])
+
+
+def fill_value(name: str, value: Any) -> int | float:
+    if getattr(value, "ndim", None) == 0 and not getattr(value, "requires_grad", False):
+        value = value.item()
+    if isinstance(value, (float, torch.SymFloat)):
+        return value  # type: ignore[return-value]
+    if isinstance(value, (int, SymInt)):
+        return integer(name, int(value) if isinstance(value, bool) else value)
+    raise TypeError(f"{name} must be a real number that needs no gradient, got {value!r}")

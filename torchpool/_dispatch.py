@@ -1,0 +1,109 @@
+"""Connects a compiled operator to autograd, vmap and the tracers, and routes each call."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._functorch.utils import enable_single_level_autograd_function
+from torch.autograd import Function
+from torch.autograd.forward_ad import _set_fwd_grad_enabled
+from torch.compiler import is_dynamo_compiling
+
+from torchpool._extension import C
+
+Operator = Callable[..., Any]
+
+_library = torch.library.Library("torchpool", "FRAGMENT")  # type: ignore[no-untyped-call]
+
+
+class Derivative(Function):
+    """The derivative of an operator in its first argument: a linear map and its transpose.
+
+    It runs as the operator's Autograd kernel, so like a built-in formula it sees one level of a
+    torch.func transform at a time, and works wherever the operator is called from.
+    """
+
+    @staticmethod
+    def push_forward(tangent: Tensor, *arguments: Any) -> Any:
+        """Takes the operator's other arguments, after its taps if it returns them."""
+        raise NotImplementedError
+
+    @staticmethod
+    def pull_back(grad: Tensor, input_shape: torch.Size, *arguments: Any) -> Any:
+        raise NotImplementedError
+
+    @classmethod
+    def record(cls, kernel: Operator, input: Tensor, *arguments: Any) -> Any:
+        # Inside forward, grad mode would be off for the outer levels of a transform too.
+        call = arguments, kernel(input, *arguments)
+        apply = super(Function, cls).apply  # type: ignore[misc]
+        if not torch._C._are_functorch_transforms_active():
+            return apply(input, call)
+        with enable_single_level_autograd_function():
+            return apply(input, call)
+
+    @staticmethod
+    def forward(ctx: Any, input: Tensor, call: tuple[tuple[Any, ...], Any]) -> Any:
+        arguments, output = call
+        if isinstance(output, tuple):
+            arguments = output[1], *arguments
+            ctx.set_materialize_grads(False)  # Or every backward makes zeros for the taps.
+        if isinstance(arguments[0], Tensor):
+            ctx.save_for_backward(arguments[0])
+            ctx.save_for_forward(arguments[0])
+            arguments = arguments[1:]
+        ctx.input_shape, ctx.options = input.shape, arguments
+        return output
+
+    @classmethod
+    def backward(cls, ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, None]:
+        if grads[0] is None:
+            return None, None
+        return cls.pull_back(grads[0], ctx.input_shape, *ctx.saved_tensors, *ctx.options), None
+
+    @classmethod
+    def jvp(cls, ctx: Any, *tangents: Tensor) -> Any:
+        # Autograd turns forward mode off here, which would zero the outer jvp of a nested pair.
+        with _set_fwd_grad_enabled(True):
+            return cls.push_forward(tangents[0], *ctx.saved_tensors, *ctx.options)
+
+
+def primitive(name: str, record: Operator) -> Operator:
+    """The differentiable operator `name`. `record` runs its kernel when autograd is watching."""
+    kernel = getattr(C, name)
+    op = getattr(torch.ops.torchpool, f"_{name}").default
+
+    def autograd_kernel(*arguments: Any) -> Any:
+        if C.is_differentiated(arguments[0]):
+            return record(kernel, *arguments)
+        return kernel(*arguments)
+
+    def call(*arguments: Any) -> Any:
+        # The same as calling `op`, without two trips between Python and the dispatcher.
+        if not is_dynamo_compiling() and C.is_ordinary(arguments[0]):
+            return autograd_kernel(*arguments)
+        if arguments[0].is_quantized:
+            raise TypeError(f"input must not be quantized, got {arguments[0].dtype}")
+        return op(*arguments)
+
+    _library.impl(op, autograd_kernel, "Autograd")  # type: ignore[no-untyped-call]
+    torch.library.register_vmap(op, functools.partial(_vmap, op), lib=_library)
+    return call
+
+
+def _vmap(op: Any, info: Any, in_dims: tuple[Any, ...], *arguments: Any) -> tuple[Any, int]:
+    """The mapped dimension is one more batch dimension, in front."""
+    batched = []
+    for parameter, value, in_dim in zip(op._schema.arguments, arguments, in_dims, strict=True):
+        if isinstance(value, Tensor) and in_dim is None:
+            value = value.expand(info.batch_size, *value.shape)
+        elif isinstance(value, Tensor):
+            value = value.movedim(in_dim, 0)
+        elif parameter.name in ("dim", "innermost") and value is not None:
+            value += 1
+        elif parameter.name == "strides":
+            value = 1, *value
+        batched.append(value)
+    return op(*batched), 0

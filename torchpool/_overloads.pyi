@@ -1,0 +1,85 @@
+"""For type checkers: the functions whose result depends on `return_indices`."""
+
+# fmt: off
+
+from typing import Literal, Protocol, TypedDict, overload
+
+from torch import Tensor
+from typing_extensions import Unpack
+
+from torchpool._arguments import OutputSize, Sizes
+from torchpool._padding import Padding
+
+class Layouts(TypedDict, total=False):
+    layout: str | None
+    out_layout: str | None
+
+
+class GlobalOptions(Layouts, total=False):
+    keepdim: bool
+
+
+class SlidingPool(Protocol):
+    """The maximum or minimum of each sliding window."""
+
+    @overload
+    def __call__(
+        self, input: Tensor, kernel_size: Sizes, stride: Sizes | None = None, padding: Padding = 0,
+        dilation: Sizes = 1, ceil_mode: bool = False, return_indices: Literal[False] = False,
+        **layouts: Unpack[Layouts],
+    ) -> Tensor: ...
+    @overload
+    def __call__(
+        self, input: Tensor, kernel_size: Sizes, stride: Sizes | None = None, padding: Padding = 0,
+        dilation: Sizes = 1, ceil_mode: bool = False, *, return_indices: Literal[True],
+        **layouts: Unpack[Layouts],
+    ) -> tuple[Tensor, Tensor]: ...
+    @overload
+    def __call__(
+        self, input: Tensor, kernel_size: Sizes, stride: Sizes | None, padding: Padding,
+        dilation: Sizes, ceil_mode: bool, return_indices: Literal[True], **layouts: Unpack[Layouts],
+    ) -> tuple[Tensor, Tensor]: ...
+    @overload
+    def __call__(
+        self, input: Tensor, kernel_size: Sizes, stride: Sizes | None = None, padding: Padding = 0,
+        dilation: Sizes = 1, ceil_mode: bool = False, return_indices: bool = False,
+        **layouts: Unpack[Layouts],
+    ) -> Tensor | tuple[Tensor, Tensor]: ...
+
+
+class AdaptiveMaxPool(Protocol):
+    """The maximum of each of `output_size` bins."""
+
+    @overload
+    def __call__(
+        self, input: Tensor, output_size: OutputSize, return_indices: Literal[False] = False,
+        **layouts: Unpack[Layouts],
+    ) -> Tensor: ...
+    @overload
+    def __call__(
+        self, input: Tensor, output_size: OutputSize, return_indices: Literal[True],
+        **layouts: Unpack[Layouts],
+    ) -> tuple[Tensor, Tensor]: ...
+    @overload
+    def __call__(
+        self, input: Tensor, output_size: OutputSize, return_indices: bool,
+        **layouts: Unpack[Layouts],
+    ) -> Tensor | tuple[Tensor, Tensor]: ...
+
+
+class GlobalMaxPool(Protocol):
+    """The maximum over the pooled axes."""
+
+    @overload
+    def __call__(
+        self, input: Tensor, return_indices: Literal[False] = False,
+        **options: Unpack[GlobalOptions],
+    ) -> Tensor: ...
+    @overload
+    def __call__(
+        self, input: Tensor, return_indices: Literal[True], **options: Unpack[GlobalOptions]
+    ) -> tuple[Tensor, Tensor]: ...
+    @overload
+    def __call__(
+        self, input: Tensor, return_indices: bool, **options: Unpack[GlobalOptions]
+    ) -> Tensor | tuple[Tensor, Tensor]: ...

@@ -1,0 +1,93 @@
+"""The one reading of a `padding` argument."""
+
+from collections.abc import Sequence
+from typing import Any, SupportsIndex, TypeAlias
+
+from torchpool._arguments import Sizes, integer, is_sequence
+
+Padding: TypeAlias = str | SupportsIndex | Sequence[Sizes]
+
+_SAME_MODES = {"same": "same", "same_upper": "same", "same_lower": "same_lower"}
+
+
+def parse_padding(
+    padding: Any, ceil_mode: bool, pooled: tuple[int, ...], ndim: int
+) -> tuple[str, tuple[int, ...]]:
+    """The operators' `mode` and `padding`, for pooling dimensions `pooled` out of `ndim`."""
+    mode = "ceil" if ceil_mode else "floor"
+    if isinstance(padding, str):
+        name = padding.lower()
+        if name in _SAME_MODES:
+            return _SAME_MODES[name], ()
+        if name != "valid":
+            raise ValueError(
+                "padding must be 'valid', 'same', 'same_upper' or 'same_lower' if it is a string, "
+                f"got {padding!r}"
+            )
+        padding = 0
+    if type(padding) is int or not is_sequence(padding):
+        return mode, (integer("padding", padding),) * (2 * len(pooled))
+    return mode, sum(_axis_pairs(padding, pooled, ndim), ())
+
+
+def _pair(item: Any) -> tuple[int, int]:
+    if not is_sequence(item):
+        both = integer("padding", item)
+        return both, both
+    if len(item) != 2:
+        raise ValueError(f"each pair in padding must be (before, after), got {item!r}")
+    return integer("padding", item[0]), integer("padding", item[1])
+
+
+def _axis_pairs(padding: Any, pooled: tuple[int, ...], ndim: int) -> list[tuple[int, int]]:
+    rank = len(pooled)
+    pairs = [_pair(item) for item in padding]
+    if len(pairs) == rank:
+        return pairs
+    if len(pairs) == 1:
+        return pairs * rank
+
+    nested = [is_sequence(item) for item in padding]
+    if len(pairs) == ndim and all(nested):
+        if any(pair != (0, 0) for dim, pair in enumerate(pairs) if dim not in pooled):
+            raise ValueError(
+                f"padding must be (0, 0) for batch and channel dimensions, got {padding!r}"
+            )
+        return [pairs[dim] for dim in pooled]
+    if len(pairs) == 2 * rank and not any(nested):
+        if rank == 1:
+            return [_pair(padding)]
+        raise ValueError(
+            f"padding {padding!r} is ambiguous, because libraries order {2 * rank} ints "
+            f"differently. Give (before, after) for each axis: {padding_pairs(padding, 'paddle')} "
+            f"for Paddle's order, {padding_pairs(padding, 'onnx')} for TVM's and ONNX's, "
+            f"{padding_pairs(padding, 'torch')} for F.pad's. padding_pairs(flat, order) makes these"
+        )
+    raise ValueError(
+        f"padding must be a string, an int, {rank} ints or (before, after) pairs, or a pair for "
+        f"each of the input's {ndim} dimensions, got {padding!r}"
+    )
+
+
+def padding_pairs(flat: Sequence[SupportsIndex], order: str) -> tuple[tuple[int, int], ...]:
+    """Turns another library's flat list of paddings into a (before, after) pair for each axis.
+
+    Args:
+        flat: 2, 4 or 6 ints.
+        order: ``"paddle"`` (top, bottom, left, right), ``"tvm"`` or ``"onnx"`` (top, left,
+            bottom, right), or ``"torch"`` (``F.pad``'s left, right, top, bottom).
+    """
+    if not is_sequence(flat):
+        raise TypeError(f"flat must be a sequence of ints, got {flat!r}")
+    if not isinstance(order, str):
+        raise TypeError(f"order must be a string, got {order!r}")
+    sides = [integer("flat", side) for side in flat]
+    if len(sides) not in (2, 4, 6):
+        raise ValueError(f"flat must hold 2, 4 or 6 ints, got {flat!r}")
+    rank = len(sides) // 2
+    if order.lower() in ("tvm", "onnx"):
+        return tuple(zip(sides[:rank], sides[rank:], strict=True))
+    if order.lower() not in ("paddle", "torch"):
+        raise ValueError(f"order must be 'paddle', 'tvm', 'onnx' or 'torch', got {order!r}")
+    pairs = tuple(zip(sides[::2], sides[1::2], strict=True))
+    return pairs if order.lower() == "paddle" else pairs[::-1]

@@ -1,0 +1,164 @@
+"""Sliding, adaptive and global pooling, each for any rank."""
+
+from typing import Any
+
+from torch import Tensor
+
+from torchpool import _primitives as primitives
+from torchpool._arguments import OutputSize, Sizes, flag
+from torchpool._layout import Layout, from_operator, resolve_layout, to_operator
+from torchpool._padding import Padding
+from torchpool._windows import Windows, adaptive_windows, divisor, pooled_size, sliding_windows
+
+
+def extreme_pool(
+    minimum: bool,
+    rank: int,
+    input: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Padding = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+    *,
+    layout: str | None = None,
+    out_layout: str | None = None,
+) -> Tensor | tuple[Tensor, Tensor]:
+    """The maximum (``max_poolNd``) or minimum (``min_poolNd``) of each sliding window.
+
+    Ties go to the first tap in D, H, W order. NaN always wins, and padding never does.
+
+    Args:
+        input: ``(N, C, *spatial)`` or ``(C, *spatial)``, unless ``layout`` says otherwise.
+        kernel_size: The number of taps, for all axes or for each.
+        stride: The distance between windows. Defaults to ``kernel_size``.
+        padding: An int, an int or a ``(before, after)`` pair for each axis, a pair for each
+            dimension of ``input``, ``"valid"``, ``"same"`` or ``"same_lower"``.
+        dilation: The distance between taps.
+        ceil_mode: Keep a last window that overhangs the padding, if it starts before the
+            input ends.
+        return_indices: Also return each winner's flat offset in its D*H*W volume, or -1 for a
+            window that holds only padding.
+        layout: Names the dimensions of ``input``, such as ``"NHWC"`` or ``"NCHW16c"``.
+        out_layout: Their order in the result. Defaults to ``layout``.
+    """
+    plan = resolve_layout(input, rank, layout, out_layout)
+    windows = sliding_windows(plan, kernel_size, stride, padding, dilation, ceil_mode)
+    return _extreme(input, plan, windows, minimum, return_indices)
+
+
+def avg_pool(
+    rank: int,
+    input: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Padding = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+    *,
+    dilation: Sizes = 1,
+    layout: str | None = None,
+    out_layout: str | None = None,
+) -> Tensor:
+    """The average of each sliding window. Integer averages truncate toward zero.
+
+    Args:
+        count_include_pad: Count taps in the padding, though never those past it, in the divisor.
+        divisor_override: Divide by this instead of the count.
+
+    The other arguments are those of ``max_poolNd``.
+    """
+    plan = resolve_layout(input, rank, layout, out_layout)
+    windows = sliding_windows(plan, kernel_size, stride, padding, dilation, ceil_mode)
+    return _average(input, plan, windows + divisor(count_include_pad, divisor_override))
+
+
+def adaptive_max_pool(
+    rank: int,
+    input: Tensor,
+    output_size: OutputSize,
+    return_indices: bool = False,
+    *,
+    layout: str | None = None,
+    out_layout: str | None = None,
+) -> Tensor | tuple[Tensor, Tensor]:
+    """The maximum of each of ``output_size`` bins. ``None`` keeps an axis's length.
+
+    Of ``m`` bins over ``n`` elements, bin ``i`` is ``[floor(i*n/m), ceil((i+1)*n/m))``.
+    The other arguments are those of ``max_poolNd``.
+    """
+    plan = resolve_layout(input, rank, layout, out_layout)
+    return _extreme(input, plan, adaptive_windows(plan, output_size), False, return_indices)
+
+
+def adaptive_avg_pool(
+    rank: int,
+    input: Tensor,
+    output_size: OutputSize,
+    *,
+    layout: str | None = None,
+    out_layout: str | None = None,
+) -> Tensor:
+    """The average of each of ``output_size`` bins; see ``adaptive_max_poolNd``."""
+    plan = resolve_layout(input, rank, layout, out_layout)
+    return _average(input, plan, adaptive_windows(plan, output_size) + divisor())
+
+
+def global_max_pool(
+    rank: int,
+    input: Tensor,
+    return_indices: bool = False,
+    *,
+    keepdim: bool = True,
+    layout: str | None = None,
+    out_layout: str | None = None,
+) -> Tensor | tuple[Tensor, Tensor]:
+    """The maximum over the pooled axes, which ``keepdim=False`` removes.
+
+    The other arguments are those of ``max_poolNd``.
+    """
+    plan = resolve_layout(input, rank, layout, out_layout)
+    keepdim = flag("keepdim", keepdim)
+    result = _extreme(input, plan, adaptive_windows(plan, 1), False, return_indices)
+    if keepdim:
+        return result
+    if isinstance(result, tuple):
+        return result[0].squeeze(plan.out_pooled), result[1].squeeze(plan.out_pooled)
+    return result.squeeze(plan.out_pooled)
+
+
+def global_avg_pool(
+    rank: int,
+    input: Tensor,
+    *,
+    keepdim: bool = True,
+    layout: str | None = None,
+    out_layout: str | None = None,
+) -> Tensor:
+    """The average over the pooled axes, which ``keepdim=False`` removes.
+
+    The other arguments are those of ``max_poolNd``.
+    """
+    plan = resolve_layout(input, rank, layout, out_layout)
+    keepdim = flag("keepdim", keepdim)
+    result = _average(input, plan, adaptive_windows(plan, 1) + divisor())
+    return result if keepdim else result.squeeze(plan.out_pooled)
+
+
+def _extreme(
+    input: Tensor, plan: Layout, windows: Windows, minimum: bool, return_indices: bool
+) -> Tensor | tuple[Tensor, Tensor]:
+    return_indices = flag("return_indices", return_indices)
+    input = to_operator(input, plan.order)
+    if not return_indices:
+        return from_operator(primitives.max_pool(input, *windows, minimum), plan.out_order)
+    values, taps = primitives.max_pool_with_taps(input, *windows, minimum)
+    indices = primitives.taps_to_indices(taps, pooled_size(input.shape, *windows), *windows)
+    return from_operator(values, plan.out_order), from_operator(indices, plan.out_order)
+
+
+def _average(input: Tensor, plan: Layout, options: tuple[Any, ...]) -> Tensor:
+    output = primitives.avg_pool(to_operator(input, plan.order), *options)
+    return from_operator(output, plan.out_order)

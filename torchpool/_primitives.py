@@ -1,0 +1,112 @@
+"""The operators and their derivatives. The set is closed, so gradients of any order exist."""
+
+from typing import Any
+
+from torch import Size, Tensor
+
+from torchpool._dispatch import Derivative, Operator, primitive
+from torchpool._windows import pooled_size
+
+
+class MaxPool(Derivative):
+    @staticmethod
+    def push_forward(tangent: Tensor, *arguments: Any) -> Any:
+        taps, *windows, _minimum = arguments
+        return gather_taps(tangent, taps, *windows), None
+
+    @staticmethod
+    def pull_back(grad: Tensor, input_shape: Size, *arguments: Any) -> Any:
+        return GatherTaps.pull_back(grad, input_shape, *arguments[:-1])
+
+
+class GatherTaps(Derivative):
+    @staticmethod
+    def push_forward(tangent: Tensor, *arguments: Any) -> Any:
+        return gather_taps(tangent, *arguments)
+
+    @staticmethod
+    def pull_back(grad: Tensor, input_shape: Size, *arguments: Any) -> Any:
+        taps, *windows = arguments
+        return scatter_taps(grad, taps, pooled_size(input_shape, *windows), *windows)
+
+
+class ScatterTaps(Derivative):
+    @staticmethod
+    def push_forward(tangent: Tensor, *arguments: Any) -> Any:
+        return scatter_taps(tangent, *arguments)
+
+    @staticmethod
+    def pull_back(grad: Tensor, input_shape: Size, *arguments: Any) -> Any:
+        taps, _input_size, *windows = arguments
+        return gather_taps(grad, taps, *windows)
+
+
+class AvgPool(Derivative):
+    @staticmethod
+    def push_forward(tangent: Tensor, *arguments: Any) -> Any:
+        return avg_pool(tangent, *arguments)
+
+    @staticmethod
+    def pull_back(grad: Tensor, input_shape: Size, *arguments: Any) -> Any:
+        return avg_pool_transpose(grad, pooled_size(input_shape, *arguments), *arguments)
+
+
+class AvgPoolTranspose(Derivative):
+    @staticmethod
+    def push_forward(tangent: Tensor, *arguments: Any) -> Any:
+        return avg_pool_transpose(tangent, *arguments)
+
+    @staticmethod
+    def pull_back(grad: Tensor, input_shape: Size, *arguments: Any) -> Any:
+        _input_size, *options = arguments
+        return avg_pool(grad, *options)
+
+
+class Unpool(Derivative):
+    @staticmethod
+    def push_forward(tangent: Tensor, *arguments: Any) -> Any:
+        return unpool(tangent, *arguments)
+
+    @staticmethod
+    def pull_back(grad: Tensor, input_shape: Size, *arguments: Any) -> Any:
+        indices, output_size, dim, channels_last = arguments
+        return unpool_transpose(grad, indices, len(output_size), dim, channels_last)
+
+
+class UnpoolTranspose(Derivative):
+    @staticmethod
+    def push_forward(tangent: Tensor, *arguments: Any) -> Any:
+        return unpool_transpose(tangent, *arguments)
+
+    @staticmethod
+    def pull_back(grad: Tensor, input_shape: Size, *arguments: Any) -> Any:
+        indices, rank, dim, channels_last = arguments
+        return unpool(grad, indices, input_shape[dim : dim + rank], dim, channels_last)
+
+
+class Dilate(Derivative):
+    @staticmethod
+    def push_forward(tangent: Tensor, *arguments: Any) -> Any:
+        strides, _value, innermost = arguments
+        return dilate(tangent, strides, 0, innermost)
+
+    @staticmethod
+    def pull_back(grad: Tensor, input_shape: Size, *arguments: Any) -> Any:
+        strides, _value, _innermost = arguments
+        return grad[tuple([slice(None, None, stride) for stride in strides])]
+
+
+def _record_with_taps(_kernel: Operator, *arguments: Any) -> Any:
+    return max_pool_with_taps(*arguments)[0]
+
+
+max_pool = primitive("max_pool", _record_with_taps)
+max_pool_with_taps = primitive("max_pool_with_taps", MaxPool.record)
+gather_taps = primitive("gather_taps", GatherTaps.record)
+scatter_taps = primitive("scatter_taps", ScatterTaps.record)
+taps_to_indices = primitive("taps_to_indices", Derivative.record)  # Integers: never recorded.
+avg_pool = primitive("avg_pool", AvgPool.record)
+avg_pool_transpose = primitive("avg_pool_transpose", AvgPoolTranspose.record)
+unpool = primitive("unpool", Unpool.record)
+unpool_transpose = primitive("unpool_transpose", UnpoolTranspose.record)
+dilate = primitive("dilate", Dilate.record)

@@ -1,0 +1,57 @@
+"""Pooling functions. Their positional arguments are those of torch.nn.functional."""
+
+import typing as _typing
+
+from torchpool import _gradients, _padding, _pooling, _public, _upsampling
+
+__all__ = [  # noqa: RUF022
+    "max_pool1d", "max_pool2d", "max_pool3d",
+    "min_pool1d", "min_pool2d", "min_pool3d",
+    "avg_pool1d", "avg_pool2d", "avg_pool3d",
+    "adaptive_max_pool1d", "adaptive_max_pool2d", "adaptive_max_pool3d",
+    "adaptive_avg_pool1d", "adaptive_avg_pool2d", "adaptive_avg_pool3d",
+    "global_max_pool1d", "global_max_pool2d", "global_max_pool3d",
+    "global_avg_pool1d", "global_avg_pool2d", "global_avg_pool3d",
+    "max_unpool1d", "max_unpool2d", "max_unpool3d",
+    "max_pool1d_grad", "max_pool2d_grad", "max_pool3d_grad",
+    "avg_pool1d_grad", "avg_pool2d_grad", "avg_pool3d_grad",
+    "adaptive_max_pool1d_grad", "adaptive_max_pool2d_grad", "adaptive_max_pool3d_grad",
+    "adaptive_avg_pool1d_grad", "adaptive_avg_pool2d_grad", "adaptive_avg_pool3d_grad",
+    "dilate", "padding_pairs",
+]  # fmt: skip
+
+if _typing.TYPE_CHECKING:
+    from torchpool import _overloads
+
+    _max: _public.Ranks[_overloads.SlidingPool]
+    _min: _public.Ranks[_overloads.SlidingPool]
+    _adaptive_max: _public.Ranks[_overloads.AdaptiveMaxPool]
+    _global_max: _public.Ranks[_overloads.GlobalMaxPool]
+
+_max = _public.untyped_for_each_rank("max_pool", _pooling.extreme_pool, False)
+_min = _public.untyped_for_each_rank("min_pool", _pooling.extreme_pool, True)
+_adaptive_max = _public.untyped_for_each_rank("adaptive_max_pool", _pooling.adaptive_max_pool)
+_global_max = _public.untyped_for_each_rank("global_max_pool", _pooling.global_max_pool)
+
+max_pool1d, max_pool2d, max_pool3d = _max
+min_pool1d, min_pool2d, min_pool3d = _min
+avg_pool1d, avg_pool2d, avg_pool3d = _public.for_each_rank(_pooling.avg_pool)
+adaptive_max_pool1d, adaptive_max_pool2d, adaptive_max_pool3d = _adaptive_max
+adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = _public.for_each_rank(
+    _pooling.adaptive_avg_pool
+)
+global_max_pool1d, global_max_pool2d, global_max_pool3d = _global_max
+global_avg_pool1d, global_avg_pool2d, global_avg_pool3d = _public.for_each_rank(
+    _pooling.global_avg_pool
+)
+max_unpool1d, max_unpool2d, max_unpool3d = _public.for_each_rank(_upsampling.max_unpool)
+max_pool1d_grad, max_pool2d_grad, max_pool3d_grad = _public.for_each_rank(_gradients.max_pool_grad)
+avg_pool1d_grad, avg_pool2d_grad, avg_pool3d_grad = _public.for_each_rank(_gradients.avg_pool_grad)
+adaptive_max_pool1d_grad, adaptive_max_pool2d_grad, adaptive_max_pool3d_grad = (
+    _public.for_each_rank(_gradients.adaptive_max_pool_grad)
+)
+adaptive_avg_pool1d_grad, adaptive_avg_pool2d_grad, adaptive_avg_pool3d_grad = (
+    _public.for_each_rank(_gradients.adaptive_avg_pool_grad)
+)
+dilate = _public.public(_upsampling.dilate)
+padding_pairs = _public.public(_padding.padding_pairs)
