@@ -1,0 +1,22 @@
+import pytest
+import torch
+
+import torchpool
+
+HAS_CUDA = torch.cuda.is_available() and bool(torchpool.build_info()["cuda_archs"])
+needs_cuda = pytest.mark.skipif(not HAS_CUDA, reason="needs a GPU and a CUDA build")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "cuda: runs on a GPU")
+    config.addinivalue_line("markers", "integration: tests PyTorch's machinery, not the kernels")
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=[pytest.mark.cuda, needs_cuda])])
+def device(request):
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def seed():
+    torch.manual_seed(0)
