@@ -27,6 +27,11 @@ struct Geometry {
 
   int64_t input_volume() const { return axes[0].input * axes[1].input * axes[2].input; }
   int64_t output_volume() const { return axes[0].output * axes[1].output * axes[2].output; }
+
+  // Whether an axis has no say in any value or tap.
+  bool passes_through(int a) const {
+    return axes[a].is_identity() && (axes[a].input == 1 || !index_taps);
+  }
 };
 
 // What an average divides by.
@@ -49,15 +54,12 @@ inline Geometry simplified(Geometry g, bool pixels_are_dense = true) {
     for (; a > 0; --a) axes[a] = axes[a - 1];
     axes[0] = Axis{};
   };
-  // Moving an axis out of the volume would change what an index means.
-  const auto can_leave = [&](int a) {
-    return axes[a].is_identity() && (axes[a].input == 1 || !g.index_taps);
-  };
-  for (int i = 1; i < kAxes && can_leave(2) && (pixels_are_dense || axes[2].input == 1); ++i) {
+  for (int i = 1; i < kAxes && g.passes_through(2) && (pixels_are_dense || axes[2].input == 1);
+       ++i) {
     g.inner *= axes[2].input;
     drop(2);
   }
-  for (int a = 0; a < kAxes - 1 && can_leave(a); ++a) {
+  for (int a = 0; a < kAxes - 1 && g.passes_through(a); ++a) {
     g.outer *= axes[a].input;
     axes[a] = Axis{};
   }

@@ -21,12 +21,25 @@ constexpr bool kIs16BitFloat = std::is_same_v<T, Half> || std::is_same_v<T, BFlo
 template <class T>
 using Math = std::conditional_t<kIs16BitFloat<T>, float, T>;
 
+template <size_t kBytes>
+using Unsigned = std::conditional_t<
+    kBytes == 1, uint8_t,
+    std::conditional_t<kBytes == 2, uint16_t, std::conditional_t<kBytes == 4, uint32_t, uint64_t>>>;
+
+constexpr int64_t ceil_div(int64_t a, int64_t b) {
+  return (a + b - 1) / b;
+}
+
 // What no element is below: the result of a max over nothing.
 template <class T>
 constexpr T lowest() {
   using Limits = std::numeric_limits<T>;
   if constexpr (Limits::has_infinity) return -Limits::infinity();
   return Limits::lowest();
+}
+
+constexpr bool is_floating(DType dtype) {
+  return dtype <= DType::BFloat16;
 }
 
 // These call `f` with a value of the type.

@@ -1,0 +1,48 @@
+// Walks a problem's tiles, and lays the plan's passes out on each.
+#pragma once
+
+#include <c10/util/FunctionRef.h>
+
+#include "cpu/pass.h"
+#include "cpu/plan.h"
+#include "kernels.h"
+
+namespace torchpool::cpu {
+
+class Tiles {
+ public:
+  Tiles(const Problem& problem, const Plan& plan, const Source& source, const Divisor* divisor);
+
+  static int64_t count(const Problem& problem, const Plan& plan, const Source& source);
+
+  // Visits tiles [begin, end), alike ones together. `visit` is told if the passes were laid anew.
+  void for_each(int64_t begin, int64_t end, c10::function_ref<void(bool)> visit);
+
+  Pass passes[Plan::kMaxSteps];
+  // Of the current tile's first element.
+  int64_t source_offset = 0, target_offset = 0, first_index = 0;
+  int64_t source_end = 0;        // Of the whole tensor.
+  int64_t scratch_size[2] = {};  // Step s writes to scratch s % 2, unless it is the last.
+
+  // Whether step s takes a planar tile's W for its channels.
+  bool has_w_as_channels(int s) const;
+  // W's share of the divisor in step s, or an empty vector.
+  const std::vector<double>& w_divisors(int s) const { return divisors_of(s)[kAxes - 1]; }
+
+ private:
+  using Divisors = std::vector<double>[kAxes];
+
+  const Divisors& divisors_of(int s) const;
+  void list_divisors(int a);
+  void lay_out_passes();
+
+  const Problem& problem_;
+  const Plan& plan_;
+  const Source source_;
+  const Divisor* divisor_;
+  Pitches source_pitches_, target_pitches_;
+  SpanTable tables_[kAxes];
+  Divisors source_divisors_, target_divisors_, no_divisors_;
+};
+
+}  // namespace torchpool::cpu
