@@ -3,6 +3,7 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <pybind11/stl.h>
 #include <torch/csrc/Exceptions.h>
+#include <torch/csrc/jit/frontend/tracer.h>
 #include <torch/csrc/utils/pybind.h>
 
 #include "ops/backend.h"
@@ -126,5 +127,6 @@ PYBIND11_MODULE(TORCH_EXTENSION_NAME, module) {
   module.def("is_ordinary", is_ordinary);
   module.def("is_differentiated", is_differentiated);
   module.def("resolve_windows", resolve_windows);
+  module.def("trace_size", torch::jit::tracer::ArgumentStash::stashIntArrayRefElem);
   module.def("use_kernels", use_kernels);
 }

@@ -2,7 +2,7 @@
 
 import torch
 
-import torchpool.functional
+import torchpool.functional as P
 
 RANKS = [1, 2, 3]
 FLOATS = [torch.float32, torch.float64, torch.float16, torch.bfloat16]
@@ -10,7 +10,7 @@ INTEGERS = [torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]
 ALL_TYPES = [*FLOATS, *INTEGERS, torch.bool]
 
 
-def function(family, rank, module=torchpool.functional):
+def function(family, rank, module=P):
     """`max_pool_grad` of rank 2 is `max_pool2d_grad`."""
     return getattr(module, family.replace("pool", f"pool{rank}d"))
 
@@ -57,7 +57,7 @@ def with_gradient(pool, input, grad_output=None):
     """The result of `pool`, and the gradient for `input`. The default `grad_output` is fixed."""
     input = input.detach().requires_grad_()
     result = pool(input)
-    values = result[0] if isinstance(result, tuple) else result
+    values = values_of(result)
     if grad_output is None:
         grad_output = weights_like(values)
     return result, torch.autograd.grad(values, input, grad_output)[0]
@@ -66,3 +66,59 @@ def with_gradient(pool, input, grad_output=None):
 def weights_like(tensor):
     steps = torch.arange(tensor.numel(), device=tensor.device).reshape(tensor.shape)
     return ((steps * 7 % 11 - 4) / 4).to(tensor.dtype)
+
+
+def _pool_and_unpool(x, stride, output_size):
+    values, indices = P.max_pool2d(x, 3, stride, 1, return_indices=True)
+    return P.max_unpool2d(values, indices, 3, stride, 1, output_size)
+
+
+# A call of each operation, on an (N, 4, H, W) tensor whose H and W are at least 5.
+OPERATIONS = {
+    "max": lambda x: P.max_pool2d(x, 3, 2, 1),
+    "max_ceil_indices": lambda x: P.max_pool2d(x, 2, 2, [(1, 0), 0], 2, True, True),
+    "min_same": lambda x: P.min_pool2d(x, 3, 2, "same"),
+    "max_3d_layout": lambda x: P.max_pool3d(x, 2, 1, layout="NWDH", out_layout="DHWN"),
+    "avg": lambda x: P.avg_pool2d(x, 3, 2, 1, True, False),
+    "avg_same": lambda x: P.avg_pool2d(x, (2, 3), 2, "same_lower", dilation=2),
+    "avg_1d_blocked": lambda x: P.avg_pool1d(
+        x, 3, 1, (2, 0), divisor_override=5, layout="N4cWC", out_layout="NCW4c"
+    ),
+    "adaptive_max": lambda x: P.adaptive_max_pool2d(x, (3, None), True),
+    "adaptive_avg": lambda x: P.adaptive_avg_pool2d(x, (7, 2)),
+    "global_max": lambda x: P.global_max_pool2d(x, keepdim=False),
+    "global_avg": lambda x: P.global_avg_pool2d(x),
+    "unpool": lambda x: _pool_and_unpool(x, 2, x.shape[2:]),
+    "unpool_default_size": lambda x: _pool_and_unpool(x, 1, None),
+    "dilate": lambda x: P.dilate(x, (1, 1, 2, 3), 0.5),
+    "max_grad": lambda x: P.max_pool2d_grad(x[..., 1:, 1:], x, 2, 1),
+    "avg_grad": lambda x: P.avg_pool2d_grad(x[..., 2:, 2:], x, 3, 1),
+    "adaptive_max_grad": lambda x: P.adaptive_max_pool2d_grad(x[..., :3, :2], x),
+    "adaptive_avg_grad": lambda x: P.adaptive_avg_pool2d_grad(x[..., :3, :2], x),
+}
+
+
+def values_of(result):
+    return result[0] if isinstance(result, tuple) else result
+
+
+class Call(torch.nn.Module):
+    def __init__(self, operation):
+        super().__init__()
+        self.operation = operation
+
+    def forward(self, x):
+        return self.operation(x)
+
+
+def all_operations(x):
+    """One graph with every operation costs a compiler far less than a graph for each."""
+    return {name: operation(x) for name, operation in OPERATIONS.items()}
+
+
+def with_gradients(run_all, input):
+    """The results of a function like `all_operations`, and a gradient through them all."""
+    input = input.detach().requires_grad_()
+    results = run_all(input)
+    values = [values_of(result) for result in results.values()]
+    return results, torch.autograd.grad(values, input, [weights_like(v) for v in values])

@@ -33,16 +33,19 @@ def flag(name: str, value: Any) -> bool:
 
 
 def integer(name: str, value: Any) -> int:
-    """`value` as an int, or as it is if it is symbolic."""
+    """`value` as an int, or as it is if it is a symbolic or traced size."""
     if type(value) is not int:
         if isinstance(value, SymInt):
             return value  # type: ignore[return-value]
         if isinstance(value, bool) or getattr(value, "dtype", None) is torch.bool:
             raise TypeError(f"{name} takes integers, got {value!r}")
         try:
-            value = operator.index(value)
+            number = operator.index(value)
         except TypeError:
             raise TypeError(f"{name} takes integers, got {value!r}") from None
+        if isinstance(value, Tensor) and torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
+            return value  # type: ignore[return-value]
+        value = number
     # To Dynamo a symbolic size is an int too, and comparing it would add a guard.
     if not is_dynamo_compiling() and not -(2**63) <= value < 2**63:
         raise ValueError(f"{name} takes integers that fit in 64 bits, got {value}")
@@ -50,7 +53,9 @@ def integer(name: str, value: Any) -> int:
 
 
 def is_sequence(value: object) -> bool:
-    return isinstance(value, (tuple, list, range)) or getattr(value, "ndim", 0) > 0
+    if isinstance(value, (tuple, list, range)):
+        return True
+    return type(value) is not int and getattr(value, "ndim", 0) > 0
 
 
 def per_axis(name: str, value: Any, rank: int) -> tuple[Any, ...]:
@@ -71,7 +76,8 @@ def sizes(name: str, value: Any, rank: int) -> tuple[int, ...]:
 
 
 def fill_value(name: str, value: Any) -> int | float:
-    if getattr(value, "ndim", None) == 0 and not getattr(value, "requires_grad", False):
+    is_plain = isinstance(value, (int, float))
+    if not is_plain and getattr(value, "ndim", 1) == 0 and not getattr(value, "requires_grad", 0):
         value = value.item()
     if isinstance(value, (float, torch.SymFloat)):
         return value  # type: ignore[return-value]

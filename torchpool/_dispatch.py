@@ -1,6 +1,7 @@
 """Connects a compiled operator to autograd, vmap and the tracers, and routes each call."""
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,7 @@ from torch.autograd import Function
 from torch.autograd.forward_ad import _set_fwd_grad_enabled
 from torch.compiler import is_dynamo_compiling
 
+from torchpool import _portable, _sharding
 from torchpool._extension import C
 
 Operator = Callable[..., Any]
@@ -74,23 +76,48 @@ def primitive(name: str, record: Operator) -> Operator:
     """The differentiable operator `name`. `record` runs its kernel when autograd is watching."""
     kernel = getattr(C, name)
     op = getattr(torch.ops.torchpool, f"_{name}").default
-
-    def autograd_kernel(*arguments: Any) -> Any:
-        if C.is_differentiated(arguments[0]):
-            return record(kernel, *arguments)
-        return kernel(*arguments)
+    parameters = [parameter.name for parameter in op._schema.arguments]
 
     def call(*arguments: Any) -> Any:
-        # The same as calling `op`, without two trips between Python and the dispatcher.
-        if not is_dynamo_compiling() and C.is_ordinary(arguments[0]):
-            return autograd_kernel(*arguments)
-        if arguments[0].is_quantized:
-            raise TypeError(f"input must not be quantized, got {arguments[0].dtype}")
+        input = arguments[0]
+        # What `op` would come to, without two trips between Python and the dispatcher.
+        if not is_dynamo_compiling() and C.is_ordinary(input):
+            return record(kernel, *arguments) if C.is_differentiated(input) else kernel(*arguments)
+        if input.is_quantized:
+            raise TypeError(f"input must not be quantized, got {input.dtype}")
+        if not is_dynamo_compiling():
+            _sharding.register_if_needed(op, input)
+        if torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
+            return op(*map(_untraced, parameters, arguments))
         return op(*arguments)
 
+    def autograd_kernel(*arguments: Any) -> Any:
+        input = arguments[0]
+        if _portable.is_needed(input):
+            return portable_kernel(*arguments)
+        _sharding.register_if_needed(op, input)
+        return record(kernel, *arguments) if C.is_differentiated(input) else kernel(*arguments)
+
+    def portable_kernel(*arguments: Any) -> Any:
+        # On meta tensors the kernel only checks its arguments. It would refuse portable taps.
+        if "taps" not in parameters and not _portable.is_exporting_onnx():
+            kernel(*[a.to("meta") if isinstance(a, Tensor) else a for a in arguments])
+        return getattr(_portable, name)(*arguments)
+
     _library.impl(op, autograd_kernel, "Autograd")  # type: ignore[no-untyped-call]
+    _library.impl(op, portable_kernel, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
     torch.library.register_vmap(op, functools.partial(_vmap, op), lib=_library)
     return call
+
+
+def _untraced(name: str, value: Any) -> Any:
+    """Under torch.jit.trace sizes are tensors. Records them, so that they are not frozen."""
+    if not isinstance(value, (tuple, list)):
+        return value
+    for index, size in enumerate(value):
+        if isinstance(size, Tensor):
+            C.trace_size(name, len(value), index, size)
+    return [operator.index(size) for size in value]
 
 
 def _vmap(op: Any, info: Any, in_dims: tuple[Any, ...], *arguments: Any) -> tuple[Any, int]:

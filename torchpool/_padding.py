@@ -25,7 +25,7 @@ def parse_padding(
                 f"got {padding!r}"
             )
         padding = 0
-    if type(padding) is int or not is_sequence(padding):
+    if not is_sequence(padding):
         return mode, (integer("padding", padding),) * (2 * len(pooled))
     return mode, sum(_axis_pairs(padding, pooled, ndim), ())
 

@@ -27,7 +27,7 @@ def sliding_windows(
 ) -> Windows:
     rank = len(layout.pooled)
     kernel = sizes("kernel_size", kernel_size, rank)
-    if stride is None or (type(stride) is not int and is_sequence(stride) and len(stride) == 0):
+    if stride is None or (is_sequence(stride) and len(stride) == 0):
         steps = kernel
     else:
         steps = sizes("stride", stride, rank)
