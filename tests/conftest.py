@@ -1,10 +1,14 @@
 import pytest
 import torch
+from hypothesis import settings
 
 import torchpool
 
 HAS_CUDA = torch.cuda.is_available() and bool(torchpool.build_info()["cuda_archs"])
 needs_cuda = pytest.mark.skipif(not HAS_CUDA, reason="needs a GPU and a CUDA build")
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=300)
+settings.load_profile("seeded")
 
 
 def pytest_configure(config):

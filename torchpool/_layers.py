@@ -54,8 +54,8 @@ class Layer(torch.nn.Module):
             return self._pool(input)
 
     def extra_repr(self) -> str:
-        names = (*self._shown, *self._extras_in_use())
-        return ", ".join(f"{name}={getattr(self, name)!r}" for name in names)
+        options = [(name, getattr(self, name)) for name in (*self._shown, *self._extras_in_use())]
+        return ", ".join(f"{name}={repr(v) if isinstance(v, str) else v}" for name, v in options)
 
     def _extras_in_use(self) -> list[str]:
         def is_unused(value: Any, unused: Any) -> bool:

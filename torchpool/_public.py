@@ -1,5 +1,6 @@
 """Makes a public function from a body that is written once for all ranks."""
 
+import functools
 import inspect
 from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec, TypeVar
@@ -44,11 +45,11 @@ def _publish(name: str, body: Callable[..., Any], *bound: object) -> Callable[..
         except (ValueError, TypeError) as error:
             if type(error) not in _RAISED_AS:
                 raise
-            raise _RAISED_AS[type(error)](f"{name}: {error}") from None
+            problem = _mismatch(signature, args, kwargs) or error
+            raise _RAISED_AS[type(error)](f"{name}: {problem}") from None
 
-    signature = inspect.signature(body)
-    parameters = list(signature.parameters.values())[len(bound) :]
-    function.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    signature = inspect.signature(functools.partial(body, *bound))
+    function.__signature__ = signature  # type: ignore[attr-defined]
     function.__annotations__ = dict(list(body.__annotations__.items())[len(bound) :])
     function.__doc__ = body.__doc__
     function.__module__ = "torchpool.functional"
@@ -56,3 +57,12 @@ def _publish(name: str, body: Callable[..., Any], *bound: object) -> Callable[..
     # Tracebacks, profilers and Dynamo's cache go by the code object.
     function.__code__ = function.__code__.replace(co_name=name)
     return function
+
+
+def _mismatch(signature: inspect.Signature, args: Any, kwargs: Any) -> str | None:
+    """Python's own message would name the body, and count the arguments bound to it."""
+    try:
+        signature.bind(*args, **kwargs)
+    except TypeError as error:
+        return str(error)
+    return None

@@ -1,0 +1,51 @@
+"""What users have stored keeps working: exported programs name operators, and pickles layers.
+
+Never edit what is here or in data/. An operator may only gain defaulted arguments.
+"""
+
+import pickle
+from pathlib import Path
+
+import pytest
+import torch
+from support import assert_equal, function
+
+import torchpool
+
+WINDOWS = (
+    "int dim, str mode, SymInt[] size, SymInt[] stride, SymInt[] padding, SymInt[] dilation, "
+    "bool channels_last"
+)
+DIVISOR = "bool count_include_pad, int? divisor_override"
+SCHEMAS = [
+    f"_max_pool(Tensor input, {WINDOWS}, bool minimum) -> Tensor",
+    f"_max_pool_with_taps(Tensor input, {WINDOWS}, bool minimum) -> (Tensor, Tensor)",
+    f"_scatter_taps(Tensor values, Tensor taps, SymInt[] input_size, {WINDOWS}) -> Tensor",
+    f"_gather_taps(Tensor input, Tensor taps, {WINDOWS}) -> Tensor",
+    f"_taps_to_indices(Tensor taps, SymInt[] input_size, {WINDOWS}) -> Tensor",
+    f"_avg_pool(Tensor input, {WINDOWS}, {DIVISOR}) -> Tensor",
+    f"_avg_pool_transpose(Tensor values, SymInt[] input_size, {WINDOWS}, {DIVISOR}) -> Tensor",
+    "_unpool(Tensor values, Tensor indices, SymInt[] output_size, int dim, bool channels_last)"
+    " -> Tensor",
+    "_unpool_transpose(Tensor input, Tensor indices, int rank, int dim, bool channels_last)"
+    " -> Tensor",
+    "_dilate(Tensor input, SymInt[] strides, Scalar value, int? innermost) -> Tensor",
+]
+
+
+@pytest.mark.parametrize("text", SCHEMAS, ids=lambda text: text.partition("(")[0])
+def test_operator_schemas(text):
+    released = torch._C.parse_schema(f"torchpool::{text}")
+    current = getattr(torch.ops.torchpool, text.partition("(")[0]).default._schema
+    assert current.is_backward_compatible_with(released), current
+
+
+def test_pickled_layers():
+    """Each entry is a layer, and the function and options that it stood for when it was stored."""
+    stored = pickle.loads((Path(__file__).parent / "data" / "layers-0.1.pickle").read_bytes())
+    assert len({type(layer) for layer, *_ in stored}) == 25
+    for layer, family, rank, options in stored:
+        assert type(layer) is getattr(torchpool.nn, type(layer).__name__)
+        x = torch.randn([6] * (rank + 2))
+        operands = (x, torch.randint(6, x.shape)) if family == "max_unpool" else (x,)
+        assert_equal(layer(*operands), function(family, rank)(*operands, **options))

@@ -1,0 +1,143 @@
+"""The public surface, importing, typing and `python -m torchpool`."""
+
+import inspect
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from support import RANKS, function
+
+import torchpool
+import torchpool.functional as P
+
+PACKAGE = Path(torchpool.__file__).parent
+LAYOUTS = "layout=None, out_layout=None"
+WINDOW = "kernel_size, stride=None, padding=0"
+MAX = f"input, {WINDOW}, dilation=1, ceil_mode=False"
+AVG = f"input, {WINDOW}, ceil_mode=False, count_include_pad=True, divisor_override=None"
+SIGNATURES = {
+    "max_pool": f"{MAX}, return_indices=False, *, {LAYOUTS}",
+    "min_pool": f"{MAX}, return_indices=False, *, {LAYOUTS}",
+    "avg_pool": f"{AVG}, *, dilation=1, {LAYOUTS}",
+    "adaptive_max_pool": f"input, output_size, return_indices=False, *, {LAYOUTS}",
+    "adaptive_avg_pool": f"input, output_size, *, {LAYOUTS}",
+    "global_max_pool": f"input, return_indices=False, *, keepdim=True, {LAYOUTS}",
+    "global_avg_pool": f"input, *, keepdim=True, {LAYOUTS}",
+    "max_unpool": f"input, indices, {WINDOW}, output_size=None, *, dilation=1, layout=None",
+    "max_pool_grad": f"grad_output, {MAX}, *, {LAYOUTS}",
+    "avg_pool_grad": f"grad_output, {AVG}, *, dilation=1, {LAYOUTS}",
+    "adaptive_max_pool_grad": f"grad_output, input, *, {LAYOUTS}",
+    "adaptive_avg_pool_grad": f"grad_output, input, *, {LAYOUTS}",
+    "dilate": "input, strides, dilation_value=0",
+    "padding_pairs": "flat, order",
+}
+
+
+def python(*arguments, folder=PACKAGE.parent):
+    return subprocess.run([sys.executable, *arguments], cwd=folder, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("family", SIGNATURES)
+def test_signatures(family):
+    for rank in RANKS:
+        parameters = inspect.signature(function(family, rank)).parameters.values()
+        bare = inspect.Signature([p.replace(annotation=p.empty) for p in parameters])
+        assert str(bare) == f"({SIGNATURES[family]})"
+
+
+def test_nothing_else_is_public():
+    assert set(P.__all__) == {function(f, rank).__name__ for f in SIGNATURES for rank in RANKS}
+    layers = {n.title().replace("_", "").replace("D", "d") for n in P.__all__ if n.endswith("d")}
+    assert set(torchpool.nn.__all__) == {n for n in layers if "Grad" not in n} | {"Dilate"}
+    top = {"build_info", "convert", "functional", "nn", "revert"}
+    assert {name for name in vars(torchpool) if not name.startswith("_")} == top
+    for module in (P, torchpool.nn):
+        assert {name for name in vars(module) if not name.startswith("_")} == set(module.__all__)
+        for name in module.__all__:
+            member = getattr(module, name)
+            assert (member.__module__, member.__name__) == (module.__name__, name)
+            assert member.__doc__
+
+
+def test_build_info():
+    info = torchpool.build_info()
+    assert list(info) == ["version", "torch", "cpu_isa", "cuda_archs"]
+    assert (info["version"], info["torch"]) == (torchpool.__version__, torch.__version__)
+    has_avx2 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+    assert info["cpu_isa"] == ("avx2" if has_avx2 else "baseline")
+    assert f"torchpool._cpu_{'baseline' if has_avx2 else 'avx2'}" not in sys.modules
+
+
+@pytest.mark.integration
+def test_importing_and_training_load_nothing_heavy():
+    code = (
+        "import sys, torch; before = set(sys.modules); import torchpool\n"
+        "torchpool.nn.MaxPool1d(2)(torch.ones(1, 2, requires_grad=True)).sum().backward()\n"
+        "print(*[name for name in set(sys.modules) - before if 'torchpool' not in name])"
+    )
+    run = python("-c", code)
+    assert (run.returncode, run.stdout.strip(), run.stderr) == (0, "", "")
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize(
+    ("build", "advice"),
+    [
+        (None, ["has not been built", "pip install"]),
+        ("VERSION, TORCH, CUDA_ARCHS = '0', '1.0', []", ["built for torch 1.0", "pip install"]),
+    ],
+    ids=["unbuilt", "other_torch"],
+)
+def test_an_unusable_build_says_what_to_run(build, advice, tmp_path):
+    ignored = shutil.ignore_patterns("*.so", "_build.py", "__pycache__")
+    copy = shutil.copytree(PACKAGE, tmp_path / "torchpool", ignore=ignored)
+    if build:
+        (copy / "_build.py").write_text(build)
+    errors = python("-c", "import torchpool", folder=tmp_path).stderr
+    assert all(part in errors.partition("ImportError: ")[2] for part in advice), errors
+
+
+@pytest.mark.integration
+def test_main_checks_each_device():
+    run = python("-m", "torchpool")
+    assert run.returncode == 0, run.stdout + run.stderr
+    assert torchpool.__version__ in run.stdout
+    assert run.stdout.count(" ok ") >= 8
+
+
+@pytest.mark.integration
+def test_main_notices_a_wrong_result(monkeypatch, capsys):
+    from torchpool.__main__ import check
+
+    monkeypatch.setattr(P, "max_pool2d", P.min_pool2d)
+    assert not check("max_pool2d", "channels-last", "cpu")
+    assert "WRONG" in capsys.readouterr().out
+
+
+TYPED_USE = """
+from torch import Tensor
+from typing_extensions import assert_type
+import torchpool
+import torchpool.functional as P
+
+def use(x: Tensor, either: bool) -> None:
+    assert_type(P.max_pool2d(x, 2, padding=[(0, 1), 1], layout="NHWC"), Tensor)
+    assert_type(P.min_pool1d(x, 2, return_indices=True), tuple[Tensor, Tensor])
+    assert_type(P.adaptive_max_pool3d(x, (1, None, 2), True), tuple[Tensor, Tensor])
+    assert_type(P.global_max_pool2d(x, either, keepdim=False), Tensor | tuple[Tensor, Tensor])
+    assert_type(P.avg_pool2d(x, kernel_size=x.shape[2:], dilation=2), Tensor)
+    torchpool.nn.AvgPool1d(3, padding="same", dilation=2)
+    P.avg_pool2d(x, 2.5)  # type: ignore[arg-type]
+"""
+
+
+@pytest.mark.integration
+def test_type_checkers_see_the_signatures():
+    pytest.importorskip("mypy")
+    run = python(
+        "-m", "mypy", "--config-file=", "--strict", "--follow-imports=silent", "-c", TYPED_USE
+    )
+    assert run.returncode == 0, run.stdout

@@ -1,0 +1,130 @@
+"""Limits, threads, worker processes and memory."""
+
+import subprocess
+import sys
+import textwrap
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from support import (
+    RANKS,
+    all_operations,
+    assert_equal,
+    distinct,
+    function,
+    with_gradient,
+    with_gradients,
+)
+from torch.utils.data import DataLoader
+
+import torchpool.functional as P
+
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+
+PRELUDE = """
+import resource, time, torch, torchpool.functional as P
+torch.set_num_threads(1)
+def bytes_in_use(field):  # 0 is the address space, 1 the resident part.
+    return int(open("/proc/self/statm").read().split()[field]) * resource.getpagesize()
+"""
+
+
+def run_in_a_fresh_process(code):
+    subprocess.run([sys.executable, "-c", PRELUDE + textwrap.dedent(code)], check=True, timeout=600)
+
+
+@linux_only
+@pytest.mark.integration
+def test_refusals_need_no_memory_or_time():
+    run_in_a_fresh_process("""
+        x = torch.ones(1, 1, 4, 4)
+        resource.setrlimit(resource.RLIMIT_AS, (bytes_in_use(0) + 2**28, resource.RLIM_INFINITY))
+        start = time.process_time()
+        for call, message in [
+            (lambda: P.max_pool2d(x, 2**62, 1, 0, 2**40, True), "kernel_size"),
+            (lambda: P.avg_pool2d(x, 2, 1, 2**31), "padding"),
+            (lambda: P.avg_pool3d(x, 1, 1, 2**29), "more than 2^63-1 elements"),
+            (lambda: P.adaptive_avg_pool2d(x, 2**31 - 1), "overflow"),
+            (lambda: P.max_pool2d(x, 1, 1, 2**20), "allocate"),
+            (lambda: P.adaptive_max_pool2d(x, 2**20, True), "allocate"),
+            (lambda: P.max_unpool2d(x, x.long(), 2**20), "allocate"),
+            (lambda: P.dilate(x, (1, 1, 2**20, 2**20)), "allocate"),
+        ]:
+            try:
+                call()
+            except RuntimeError as error:
+                assert message in str(error), error
+            else:
+                raise AssertionError(message)
+
+        for pool in (P.max_pool2d, P.avg_pool2d):
+            pool(x.requires_grad_(), 2**31 - 1, 1, "same").sum().backward()
+        assert time.process_time() - start < 2
+    """)
+
+
+@pytest.mark.parametrize("rank", RANKS)
+@pytest.mark.parametrize("dilation", [1, 3])
+def test_time_follows_the_real_taps(rank, dilation, device):
+    x, kernel = distinct(1, 3, *[5] * rank, device=device), 2**29 + 1 if rank < 3 else 2**20 + 1
+    for family, options in [("max_pool", {}), ("avg_pool", {"count_include_pad": False})]:
+
+        def pool(kernel, family=family, options=options):
+            call = function(family, rank)
+            return with_gradient(
+                lambda x: call(x, kernel, 1, "same", dilation=dilation, **options), x
+            )
+
+        expected = pool(9)
+        start = time.process_time()
+        torch.testing.assert_close(pool(kernel), expected)
+        assert time.process_time() - start < 1
+
+
+def test_python_threads(device):
+    inputs = [distinct(2, 4, 20 + n, 30 - n, device=device) for n in range(16)]
+    expected = [with_gradients(all_operations, x) for x in inputs]
+    with ThreadPoolExecutor(8) as threads:
+        actual = list(threads.map(lambda x: with_gradients(all_operations, x), inputs))
+    assert_equal(actual, expected)
+
+
+def shrink(images):
+    return P.avg_pool2d(P.max_pool2d(torch.stack(images), 3, 1, 1), 2)
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize("context", ["fork", "spawn"])
+def test_data_loader_workers(context):
+    images = list(torch.randn(4, 3, 256, 256))
+    expected = shrink(images)  # Starts this process's thread pool before the fork.
+    loader = DataLoader(
+        images, 2, num_workers=1, collate_fn=shrink, multiprocessing_context=context, timeout=300
+    )
+    assert_equal(torch.cat(list(loader)), expected)
+
+
+@linux_only
+@pytest.mark.integration
+def test_many_calls_do_not_grow_memory():
+    run_in_a_fresh_process("""
+        def five_calls(n):
+            block = 1 + n % 997
+            x = torch.ones(1, 2, 3 + n % 13, 3 + n % 29, requires_grad=True)
+            values, indices = P.max_pool2d(x, 2, 1 + n % 3, return_indices=True)
+            y = P.max_unpool2d(values, indices, 2, output_size=x.shape)
+            P.avg_pool2d(y, 1 + n, 1 + n, "same").sum().backward()
+            P.global_max_pool1d(torch.ones(1, 2, block), layout=f"CW{block}c")
+            try:
+                P.max_pool2d(x, 2, layout=f"CHW{n + 100}c")
+            except ValueError:
+                pass
+
+        for n in range(22_000):
+            five_calls(n)
+            if n == 2_000:
+                before = bytes_in_use(1)
+        assert bytes_in_use(1) - before < 2**20, bytes_in_use(1) - before
+    """)
