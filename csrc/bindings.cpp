@@ -19,6 +19,12 @@ struct Sizes {
   operator c10::SymIntArrayRef() const { return values; }
 };
 
+// Of a tuple or a list, without making an iterator.
+c10::ArrayRef<PyObject*> items_of(py::handle sequence) {
+  return {PySequence_Fast_ITEMS(sequence.ptr()),
+          static_cast<size_t>(PySequence_Fast_GET_SIZE(sequence.ptr()))};
+}
+
 // torch has no caster for at::Scalar.
 using Number = std::variant<int64_t, double>;
 
@@ -68,6 +74,21 @@ bool is_differentiated(const Tensor& tensor) {
          tensor._fw_grad(/*level=*/0).defined();
 }
 
+// Ints, strings, None and tuples of them: what cannot change, and equals nothing of another type.
+// Bools equal ints, so they pass only at the top, where the cache can tell types apart.
+bool is_cacheable(py::handle value, int depth = 0) {
+  PyObject* const object = value.ptr();
+  if (!PyTuple_Check(object)) {
+    return PyLong_CheckExact(object) || PyUnicode_CheckExact(object) || object == Py_None ||
+           (depth == 1 && PyBool_Check(object));
+  }
+  constexpr int kDeepest = 2;  // The arguments, then padding, then its pairs.
+  const auto items = items_of(value);
+  return depth <= kDeepest && std::all_of(items.begin(), items.end(), [depth](PyObject* item) {
+           return is_cacheable(item, depth + 1);
+         });
+}
+
 // Each pooled axis's (output length, padding before, padding after).
 auto resolve_windows(const Tensor& input, int64_t dim, std::string_view mode, const Sizes& size,
                      const Sizes& stride, const Sizes& padding, const Sizes& dilation,
@@ -98,7 +119,7 @@ struct pybind11::detail::type_caster<torchpool::ops::Sizes> {
 
   bool load(handle source, bool convert) {
     if (!PyTuple_Check(source.ptr()) && !PyList_Check(source.ptr())) return false;
-    for (const handle item : source) {
+    for (const handle item : torchpool::ops::items_of(source)) {
       if (make_caster<int64_t> plain; PyLong_CheckExact(item.ptr())) {
         if (!plain.load(item, convert)) return false;
         value.values.emplace_back(cast_op<int64_t>(plain));
@@ -126,6 +147,7 @@ PYBIND11_MODULE(TORCH_EXTENSION_NAME, module) {
   bind(module, "dilate", dilate);
   module.def("is_ordinary", is_ordinary);
   module.def("is_differentiated", is_differentiated);
+  module.def("is_cacheable", [](py::handle arguments) { return is_cacheable(arguments); });
   module.def("resolve_windows", resolve_windows);
   module.def("trace_size", torch::jit::tracer::ArgumentStash::stashIntArrayRefElem);
   module.def("use_kernels", use_kernels);

@@ -6,7 +6,7 @@ import torch
 
 from torchpool import nn
 from torchpool._arguments import ArgumentError
-from torchpool._layers import Layer
+from torchpool._layer_bases import Layer
 
 Model = TypeVar("Model", bound=torch.nn.Module)
 

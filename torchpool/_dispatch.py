@@ -1,5 +1,6 @@
 """Connects a compiled operator to autograd, vmap and the tracers, and routes each call."""
 
+# mypy: allow-untyped-calls
 import functools
 import operator
 from collections.abc import Callable
@@ -17,7 +18,7 @@ from torchpool._extension import C
 
 Operator = Callable[..., Any]
 
-_library = torch.library.Library("torchpool", "FRAGMENT")  # type: ignore[no-untyped-call]
+_library = torch.library.Library("torchpool", "FRAGMENT")
 
 
 class Derivative(Function):
@@ -86,8 +87,8 @@ def primitive(name: str, record: Operator) -> Operator:
         if input.is_quantized:
             raise TypeError(f"input must not be quantized, got {input.dtype}")
         if not is_dynamo_compiling():
-            _sharding.register_if_needed(op, input)
-        if torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
+            _sharding.register_if_needed(input)
+        if torch.jit.is_tracing():  # type: ignore[attr-defined]
             return op(*map(_untraced, parameters, arguments))
         return op(*arguments)
 
@@ -95,7 +96,7 @@ def primitive(name: str, record: Operator) -> Operator:
         input = arguments[0]
         if _portable.is_needed(input):
             return portable_kernel(*arguments)
-        _sharding.register_if_needed(op, input)
+        _sharding.register_if_needed(input)
         return record(kernel, *arguments) if C.is_differentiated(input) else kernel(*arguments)
 
     def portable_kernel(*arguments: Any) -> Any:
@@ -104,8 +105,8 @@ def primitive(name: str, record: Operator) -> Operator:
             kernel(*[a.to("meta") if isinstance(a, Tensor) else a for a in arguments])
         return getattr(_portable, name)(*arguments)
 
-    _library.impl(op, autograd_kernel, "Autograd")  # type: ignore[no-untyped-call]
-    _library.impl(op, portable_kernel, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
+    _library.impl(op, autograd_kernel, "Autograd")
+    _library.impl(op, portable_kernel, "CompositeExplicitAutograd")
     torch.library.register_vmap(op, functools.partial(_vmap, op), lib=_library)
     return call
 

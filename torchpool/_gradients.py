@@ -5,10 +5,12 @@ from typing import Any
 from torch import Tensor
 
 from torchpool import _primitives as primitives
+from torchpool import _windows as windows
 from torchpool._arguments import Sizes, check_tensor
-from torchpool._layout import Layout, from_operator, resolve_layout, to_operator
+from torchpool._layout import Layout, from_operator, to_operator
 from torchpool._padding import Padding
-from torchpool._windows import Windows, adaptive_windows, divisor, pooled_size, sliding_windows
+from torchpool._resolve import resolve
+from torchpool._windows import Arguments
 
 
 def max_pool_grad(
@@ -25,9 +27,10 @@ def max_pool_grad(
     out_layout: str | None = None,
 ) -> Tensor:
     """The gradient of ``max_poolNd`` for ``input``. ``grad_output`` is in ``out_layout``."""
-    plan = _checked_layout(grad_output, input, rank, layout, out_layout)
-    windows = sliding_windows(plan, kernel_size, stride, padding, dilation, ceil_mode)
-    return _max_grad(grad_output, input, plan, windows)
+    options = kernel_size, stride, padding, dilation, ceil_mode
+    plan, arguments = resolve(windows.sliding, rank, input, layout, out_layout, *options)
+    _check_operands(grad_output, input, plan)
+    return _max_grad(grad_output, input, plan, arguments)
 
 
 def avg_pool_grad(
@@ -46,10 +49,10 @@ def avg_pool_grad(
     out_layout: str | None = None,
 ) -> Tensor:
     """The gradient of ``avg_poolNd`` for ``input``. ``grad_output`` is in ``out_layout``."""
-    plan = _checked_layout(grad_output, input, rank, layout, out_layout)
-    windows = sliding_windows(plan, kernel_size, stride, padding, dilation, ceil_mode)
-    options = windows + divisor(count_include_pad, divisor_override)
-    return _avg_grad(grad_output, input, plan, options)
+    options = kernel_size, stride, padding, dilation, ceil_mode, count_include_pad, divisor_override
+    plan, arguments = resolve(windows.sliding_average, rank, input, layout, out_layout, *options)
+    _check_operands(grad_output, input, plan)
+    return _avg_grad(grad_output, input, plan, arguments)
 
 
 def adaptive_max_pool_grad(
@@ -61,8 +64,8 @@ def adaptive_max_pool_grad(
     out_layout: str | None = None,
 ) -> Tensor:
     """The gradient of ``adaptive_max_poolNd`` for ``input``, with ``grad_output``'s bins."""
-    plan = _checked_layout(grad_output, input, rank, layout, out_layout)
-    return _max_grad(grad_output, input, plan, _bins_of(grad_output, plan))
+    plan, bins = _plan_and_bins(grad_output, input, rank, layout, out_layout)
+    return _max_grad(grad_output, input, plan, windows.adaptive(plan, bins))
 
 
 def adaptive_avg_pool_grad(
@@ -74,15 +77,20 @@ def adaptive_avg_pool_grad(
     out_layout: str | None = None,
 ) -> Tensor:
     """The gradient of ``adaptive_avg_poolNd`` for ``input``, with ``grad_output``'s bins."""
-    plan = _checked_layout(grad_output, input, rank, layout, out_layout)
-    return _avg_grad(grad_output, input, plan, _bins_of(grad_output, plan) + divisor())
+    plan, bins = _plan_and_bins(grad_output, input, rank, layout, out_layout)
+    return _avg_grad(grad_output, input, plan, windows.adaptive_average(plan, bins))
 
 
-def _checked_layout(
+def _plan_and_bins(
     grad_output: Tensor, input: Tensor, rank: int, layout: str | None, out_layout: str | None
-) -> Layout:
+) -> tuple[Layout, list[int]]:
+    plan, _ = resolve(windows.adaptive, rank, input, layout, out_layout, None)
+    _check_operands(grad_output, input, plan)
+    return plan, [grad_output.shape[dim] for dim in plan.out_pooled]
+
+
+def _check_operands(grad_output: Tensor, input: Tensor, plan: Layout) -> None:
     """The operators see only the input's pooled lengths, so the rest is compared here."""
-    plan = resolve_layout(input, rank, layout, out_layout)
     check_tensor("grad_output", grad_output)
     if not input.is_floating_point():
         raise TypeError(f"input must have a floating type to have a gradient, got {input.dtype}")
@@ -97,7 +105,6 @@ def _checked_layout(
             f"grad_output must have the batch and channel lengths of input, {tuple(input.shape)}, "
             f"got shape {tuple(grad_output.shape)}"
         )
-    return plan
 
 
 def _batch_shape(tensor: Tensor, order: tuple[int, ...] | None, plan: Layout) -> Any:
@@ -105,21 +112,18 @@ def _batch_shape(tensor: Tensor, order: tuple[int, ...] | None, plan: Layout) ->
     return shape[: plan.dim], shape[plan.dim + len(plan.pooled) :]
 
 
-def _bins_of(grad_output: Tensor, plan: Layout) -> Windows:
-    return adaptive_windows(plan, [grad_output.shape[dim] for dim in plan.out_pooled])
-
-
-def _max_grad(grad_output: Tensor, input: Tensor, plan: Layout, windows: Windows) -> Tensor:
-    input = to_operator(input.detach(), plan.order)
-    _, taps = primitives.max_pool_with_taps(input, *windows, False)
-    grad = primitives.scatter_taps(
-        to_operator(grad_output, plan.out_order), taps, pooled_size(input.shape, *windows), *windows
+def _max_grad(grad_output: Tensor, input: Tensor, plan: Layout, arguments: Arguments) -> Tensor:
+    input_size = [input.shape[dim] for dim in plan.pooled]
+    grad_output = to_operator(grad_output, plan.out_order)
+    _, taps = primitives.max_pool_with_taps(
+        to_operator(input.detach(), plan.order), *arguments, False
     )
+    grad = primitives.scatter_taps(grad_output, taps, input_size, *arguments)
     return from_operator(grad, plan.order)
 
 
-def _avg_grad(grad_output: Tensor, input: Tensor, plan: Layout, options: tuple[Any, ...]) -> Tensor:
+def _avg_grad(grad_output: Tensor, input: Tensor, plan: Layout, arguments: Arguments) -> Tensor:
     input_size = [input.shape[dim] for dim in plan.pooled]
     grad_output = to_operator(grad_output, plan.out_order)
-    grad = primitives.avg_pool_transpose(grad_output, input_size, *options)
+    grad = primitives.avg_pool_transpose(grad_output, input_size, *arguments)
     return from_operator(grad, plan.order)

@@ -1,13 +1,9 @@
 """Which dimensions are pooled, and how to bring them together for the operators and back."""
 
-import functools
 from string import ascii_lowercase, ascii_uppercase, digits
 from typing import NamedTuple
 
 from torch import Tensor
-from torch.compiler import is_dynamo_compiling
-
-from torchpool._arguments import check_tensor
 
 Order = tuple[int, ...] | None
 
@@ -45,24 +41,6 @@ def is_channels_last(input: Tensor, rank: int) -> bool:
         ordered = ordered and strides[dim + 1] <= strides[dim]
     # The stride of a dimension of length 1 can be anything.
     return ordered or input.movedim(1, -1).is_contiguous()
-
-
-def resolve_layout(input: Tensor, rank: int, layout: str | None, out_layout: str | None) -> Layout:
-    check_tensor("input", input)
-    if layout is not None and not isinstance(layout, str):
-        raise TypeError(f"layout must be a string or None, got {layout!r}")
-    if out_layout is not None and not isinstance(out_layout, str):
-        raise TypeError(f"out_layout must be a string or None, got {out_layout!r}")
-    channels_last = layout is None and is_channels_last(input, rank)
-    plan = plan_layout if is_dynamo_compiling() else _cached_plan
-    resolved = plan(rank, input.dim(), channels_last, layout, out_layout)
-    for dim, length in resolved.blocks:
-        if input.shape[dim] != length:
-            raise ValueError(
-                f"layout {layout!r} needs length {length} in dimension {dim} of input, "
-                f"got shape {tuple(input.shape)}"
-            )
-    return resolved
 
 
 def plan_layout(
@@ -103,15 +81,14 @@ def plan_layout(
     )
 
 
-_cached_plan = functools.lru_cache(maxsize=256)(plan_layout)
-
-
 def _positions(wanted: list[str], names: list[str]) -> tuple[int, ...]:
     return tuple([names.index(name) for name in wanted])
 
 
 def _dimension_names(argument: str, layout: str, axes: list[str]) -> list[str]:
     """For example N, C, H, W and 16c."""
+    if not isinstance(layout, str):
+        raise TypeError(f"{argument} must be a string or None, got {layout!r}")
     all_small = all(letter in ascii_lowercase for letter in layout)
     names, number = [], ""
     for letter in (layout.upper() if all_small else layout).replace("L", "W").replace("l", "w"):

@@ -1,14 +1,14 @@
 """Sliding, adaptive and global pooling, each for any rank."""
 
-from typing import Any
-
 from torch import Tensor
 
 from torchpool import _primitives as primitives
+from torchpool import _windows as windows
 from torchpool._arguments import OutputSize, Sizes, flag
-from torchpool._layout import Layout, from_operator, resolve_layout, to_operator
+from torchpool._layout import Layout, from_operator, to_operator
 from torchpool._padding import Padding
-from torchpool._windows import Windows, adaptive_windows, divisor, pooled_size, sliding_windows
+from torchpool._resolve import resolve
+from torchpool._windows import Arguments, pooled_size
 
 
 def extreme_pool(
@@ -43,9 +43,9 @@ def extreme_pool(
         layout: Names the dimensions of ``input``, such as ``"NHWC"`` or ``"NCHW16c"``.
         out_layout: Their order in the result. Defaults to ``layout``.
     """
-    plan = resolve_layout(input, rank, layout, out_layout)
-    windows = sliding_windows(plan, kernel_size, stride, padding, dilation, ceil_mode)
-    return _extreme(input, plan, windows, minimum, return_indices)
+    options = kernel_size, stride, padding, dilation, ceil_mode
+    plan, arguments = resolve(windows.sliding, rank, input, layout, out_layout, *options)
+    return _extreme(input, plan, arguments, minimum, return_indices)
 
 
 def avg_pool(
@@ -70,9 +70,9 @@ def avg_pool(
 
     The other arguments are those of ``max_poolNd``.
     """
-    plan = resolve_layout(input, rank, layout, out_layout)
-    windows = sliding_windows(plan, kernel_size, stride, padding, dilation, ceil_mode)
-    return _average(input, plan, windows + divisor(count_include_pad, divisor_override))
+    options = kernel_size, stride, padding, dilation, ceil_mode, count_include_pad, divisor_override
+    plan, arguments = resolve(windows.sliding_average, rank, input, layout, out_layout, *options)
+    return _average(input, plan, arguments)
 
 
 def adaptive_max_pool(
@@ -89,8 +89,8 @@ def adaptive_max_pool(
     Of ``m`` bins over ``n`` elements, bin ``i`` is ``[floor(i*n/m), ceil((i+1)*n/m))``.
     The other arguments are those of ``max_poolNd``.
     """
-    plan = resolve_layout(input, rank, layout, out_layout)
-    return _extreme(input, plan, adaptive_windows(plan, output_size), False, return_indices)
+    plan, arguments = resolve(windows.adaptive, rank, input, layout, out_layout, output_size)
+    return _extreme(input, plan, arguments, False, return_indices)
 
 
 def adaptive_avg_pool(
@@ -102,8 +102,10 @@ def adaptive_avg_pool(
     out_layout: str | None = None,
 ) -> Tensor:
     """The average of each of ``output_size`` bins; see ``adaptive_max_poolNd``."""
-    plan = resolve_layout(input, rank, layout, out_layout)
-    return _average(input, plan, adaptive_windows(plan, output_size) + divisor())
+    plan, arguments = resolve(
+        windows.adaptive_average, rank, input, layout, out_layout, output_size
+    )
+    return _average(input, plan, arguments)
 
 
 def global_max_pool(
@@ -119,9 +121,9 @@ def global_max_pool(
 
     The other arguments are those of ``max_poolNd``.
     """
-    plan = resolve_layout(input, rank, layout, out_layout)
+    plan, arguments = resolve(windows.adaptive, rank, input, layout, out_layout, 1)
     keepdim = flag("keepdim", keepdim)
-    result = _extreme(input, plan, adaptive_windows(plan, 1), False, return_indices)
+    result = _extreme(input, plan, arguments, False, return_indices)
     if keepdim:
         return result
     if isinstance(result, tuple):
@@ -141,24 +143,24 @@ def global_avg_pool(
 
     The other arguments are those of ``max_poolNd``.
     """
-    plan = resolve_layout(input, rank, layout, out_layout)
+    plan, arguments = resolve(windows.adaptive_average, rank, input, layout, out_layout, 1)
     keepdim = flag("keepdim", keepdim)
-    result = _average(input, plan, adaptive_windows(plan, 1) + divisor())
+    result = _average(input, plan, arguments)
     return result if keepdim else result.squeeze(plan.out_pooled)
 
 
 def _extreme(
-    input: Tensor, plan: Layout, windows: Windows, minimum: bool, return_indices: bool
+    input: Tensor, plan: Layout, arguments: Arguments, minimum: bool, return_indices: bool
 ) -> Tensor | tuple[Tensor, Tensor]:
     return_indices = flag("return_indices", return_indices)
     input = to_operator(input, plan.order)
     if not return_indices:
-        return from_operator(primitives.max_pool(input, *windows, minimum), plan.out_order)
-    values, taps = primitives.max_pool_with_taps(input, *windows, minimum)
-    indices = primitives.taps_to_indices(taps, pooled_size(input.shape, *windows), *windows)
+        return from_operator(primitives.max_pool(input, *arguments, minimum), plan.out_order)
+    values, taps = primitives.max_pool_with_taps(input, *arguments, minimum)
+    indices = primitives.taps_to_indices(taps, pooled_size(input.shape, *arguments), *arguments)
     return from_operator(values, plan.out_order), from_operator(indices, plan.out_order)
 
 
-def _average(input: Tensor, plan: Layout, options: tuple[Any, ...]) -> Tensor:
-    output = primitives.avg_pool(to_operator(input, plan.order), *options)
+def _average(input: Tensor, plan: Layout, arguments: Arguments) -> Tensor:
+    output = primitives.avg_pool(to_operator(input, plan.order), *arguments)
     return from_operator(output, plan.out_order)

@@ -4,6 +4,7 @@ Each takes its operator's arguments, and torch differentiates it. Taps are flat 
 Nothing may branch on a symbolic size, or an exported graph would be wrong for other sizes.
 """
 
+# mypy: no-warn-return-any, allow-untyped-calls
 import math
 import sys
 from collections.abc import Callable, Sequence
@@ -62,7 +63,7 @@ class _Axis(NamedTuple):
     def taps(self, tensor: Tensor, end: int) -> Tensor:
         """Replaces dimension `end` by the windows, and puts their taps last."""
         taps = tensor.index_select(end, self.positions.flatten())
-        return taps.unflatten(end, self.positions.shape).movedim(end, -1)  # type: ignore[no-any-return, no-untyped-call]
+        return taps.unflatten(end, self.positions.shape).movedim(end, -1)
 
 
 class _Windows(_Pooled):
@@ -205,7 +206,7 @@ def _divisors(axes: list[tuple[int, _Axis]], include_pad: bool, override: int | 
 
 def _divide(sums: Tensor, divisors: Any) -> Tensor:
     if sums.is_floating_point():
-        return sums / divisors  # type: ignore[no-any-return]
+        return sums / divisors
     # The ONNX exporter takes a truncating division through float32.
     floor: Tensor = sums // divisors
     return floor + ((floor < 0) & (floor * divisors != sums)).long()

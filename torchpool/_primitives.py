@@ -5,6 +5,7 @@ from typing import Any
 from torch import Size, Tensor
 
 from torchpool._dispatch import Derivative, Operator, primitive
+from torchpool._extension import C
 from torchpool._windows import pooled_size
 
 
@@ -97,7 +98,7 @@ class Dilate(Derivative):
 
 
 def _record_with_taps(_kernel: Operator, *arguments: Any) -> Any:
-    return max_pool_with_taps(*arguments)[0]
+    return MaxPool.record(C.max_pool_with_taps, *arguments)[0]
 
 
 max_pool = primitive("max_pool", _record_with_taps)

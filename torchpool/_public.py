@@ -35,20 +35,21 @@ def untyped_for_each_rank(name: str, body: Callable[..., Any], *bound: object) -
 
 def _publish(name: str, body: Callable[..., Any], *bound: object) -> Callable[..., Any]:
     """Adds what all public functions share: `__torch_function__`, and their name in errors."""
+    call = functools.partial(body, *bound)
 
     def function(*args: Any, **kwargs: Any) -> Any:
         operands = (*args, *kwargs.values()) if kwargs else args
         if not is_dynamo_compiling() and has_torch_function(operands):
             return handle_torch_function(function, operands, *args, **kwargs)
         try:
-            return body(*bound, *args, **kwargs)
+            return call(*args, **kwargs)
         except (ValueError, TypeError) as error:
             if type(error) not in _RAISED_AS:
                 raise
             problem = _mismatch(signature, args, kwargs) or error
             raise _RAISED_AS[type(error)](f"{name}: {problem}") from None
 
-    signature = inspect.signature(functools.partial(body, *bound))
+    signature = inspect.signature(call)
     function.__signature__ = signature  # type: ignore[attr-defined]
     function.__annotations__ = dict(list(body.__annotations__.items())[len(bound) :])
     function.__doc__ = body.__doc__

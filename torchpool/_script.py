@@ -1,5 +1,8 @@
 """What a layer runs under torch.jit.script: the operators, with its arguments already resolved."""
 
+# mypy: no-warn-return-any
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -9,6 +12,12 @@ from torchpool._upsampling import covered_size
 Ints = list[int]
 # A layer's mode, size, stride, padding and dilation.
 Resolved = tuple[str, Ints, Ints, Ints, Ints]
+
+
+def without_layout(*arguments: Any) -> tuple[Any, ...]:
+    """An operator's arguments as a layer keeps them: dim and channels_last depend on the input."""
+    _dim, mode, size, stride, padding, dilation, _channels_last, *rest = arguments
+    return (mode, size, stride, padding, dilation), *rest
 
 
 def _windows(input: Tensor, resolved: Resolved) -> tuple[int, str, Ints, Ints, Ints, Ints, bool]:

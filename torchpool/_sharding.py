@@ -10,21 +10,23 @@ import torch
 _DTENSOR = "torch.distributed.tensor"
 
 
-def register_if_needed(op: Any, input: torch.Tensor) -> None:
+def register_if_needed(input: torch.Tensor) -> None:
     if isinstance(input, getattr(sys.modules.get(_DTENSOR), "DTensor", ())):
-        _register(op)
+        _register()
 
 
 @functools.cache
-def _register(op: Any) -> None:
+def _register() -> None:
     from torch.distributed.tensor import DTensor
     from torch.distributed.tensor._op_schema import RuntimeSchemaInfo
     from torch.distributed.tensor.experimental import register_sharding
 
-    register_sharding(op)(functools.partial(_strategies, op))  # type: ignore[no-untyped-call]
     # By default DTensor caches result shapes without regard to the arguments before the first int.
-    schema_info = RuntimeSchemaInfo(static_argnum=1, needs_pytree=True)
-    DTensor._op_dispatcher.sharding_propagator.op_to_schema_info[op] = schema_info
+    every_argument = RuntimeSchemaInfo(static_argnum=1, needs_pytree=True)
+    for name in torch.ops.torchpool:
+        op = getattr(torch.ops.torchpool, name).default
+        register_sharding(op)(functools.partial(_strategies, op))
+        DTensor._op_dispatcher.sharding_propagator.op_to_schema_info[op] = every_argument
 
 
 def _strategies(op: Any, *arguments: Any) -> list[tuple[list[Any], list[Any]]]:

@@ -6,10 +6,11 @@ from typing import Any
 from torch import Tensor
 
 from torchpool import _primitives as primitives
+from torchpool import _windows as windows
 from torchpool._arguments import Sizes, check_tensor, fill_value, integer, is_sequence, sizes
-from torchpool._layout import Layout, from_operator, is_channels_last, resolve_layout, to_operator
+from torchpool._layout import Layout, from_operator, is_channels_last, to_operator
 from torchpool._padding import Padding
-from torchpool._windows import Windows, sliding_windows
+from torchpool._resolve import resolve
 
 
 def max_unpool(
@@ -34,31 +35,18 @@ def max_unpool(
 
     The other arguments are those that ``max_poolNd`` was given.
     """
-    plan = resolve_layout(input, rank, layout, None)
+    options = kernel_size, stride, padding, dilation
+    plan, arguments = resolve(windows.unpooling, rank, input, layout, None, *options)
     check_tensor("indices", indices)
     if indices.dim() != plan.ndim:
         raise ValueError(f"indices must have shape {list(input.shape)}, got {list(indices.shape)}")
-    windows = unpool_windows(plan, kernel_size, stride, padding, dilation)
     input, indices = to_operator(input, plan.order), to_operator(indices, plan.order)
     if output_size is None:
-        size: Sequence[int] = covered_size(input, *windows[:-1])  # type: ignore[arg-type]
+        size: Sequence[int] = covered_size(input, *arguments[:-1])
     else:
         size = _stated_size(output_size, plan, layout)
     output = primitives.unpool(input, indices, size, plan.dim, plan.channels_last)
     return from_operator(output, plan.order)
-
-
-def unpool_windows(
-    plan: Layout, kernel_size: Sizes, stride: Sizes | None, padding: Padding, dilation: Sizes
-) -> Windows:
-    """These never reach an operator, so their limits are checked here."""
-    windows = sliding_windows(plan, kernel_size, stride, padding, dilation, False)
-    limits = ("kernel_size", 1), ("stride", 1), ("padding", 0), ("dilation", 1)
-    for (name, low), values in zip(limits, windows[2:6], strict=True):
-        for value in values:
-            if not low <= value < 2**31:
-                raise ValueError(f"{name} must be between {low} and {2**31 - 1}, got {value}")
-    return windows
 
 
 def covered_size(

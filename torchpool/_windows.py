@@ -1,45 +1,64 @@
-"""From a function's window arguments to the operators'; see csrc/ops/windows.h."""
+"""The rules that turn a function's window options into its operator's arguments.
+
+Each returns dim, mode, size, stride, padding, dilation and channels_last, which
+csrc/ops/windows.h describes. Averages add count_include_pad and divisor_override.
+"""
 
 import operator
-from typing import Any, TypeAlias
+from typing import Any
 
 from torch import Size
 
-from torchpool._arguments import OutputSize, Sizes, flag, integer, is_sequence, per_axis, sizes
+from torchpool._arguments import flag, integer, is_sequence, per_axis, sizes
 from torchpool._layout import Layout
-from torchpool._padding import Padding, parse_padding
+from torchpool._padding import parse_padding
 
-# dim, mode, size, stride, padding, dilation, channels_last. A NamedTuple takes too long to make.
-Windows: TypeAlias = tuple[
-    int, str, tuple[int, ...], tuple[int, ...], tuple[int, ...], tuple[int, ...], bool
-]
+Arguments = tuple[Any, ...]
 
 _KEEP_LENGTH = -1
+_MAX_LENGTH = 2**31 - 1
 
 
-def sliding_windows(
-    layout: Layout,
-    kernel_size: Sizes,
-    stride: Any,
-    padding: Padding,
-    dilation: Sizes,
-    ceil_mode: bool,
-) -> Windows:
-    rank = len(layout.pooled)
+def sliding(
+    plan: Layout, kernel_size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: Any
+) -> Arguments:
+    rank = len(plan.pooled)
     kernel = sizes("kernel_size", kernel_size, rank)
-    if stride is None or (is_sequence(stride) and len(stride) == 0):
-        steps = kernel
-    else:
-        steps = sizes("stride", stride, rank)
-    mode, sides = parse_padding(padding, flag("ceil_mode", ceil_mode), layout.pooled, layout.ndim)
+    is_default = stride is None or (is_sequence(stride) and len(stride) == 0)
+    stride = kernel if is_default else sizes("stride", stride, rank)
+    mode, padding = parse_padding(padding, flag("ceil_mode", ceil_mode), plan.pooled, plan.ndim)
     dilation = sizes("dilation", dilation, rank)
-    return layout.dim, mode, kernel, steps, sides, dilation, layout.channels_last
+    return plan.dim, mode, kernel, stride, padding, dilation, plan.channels_last
 
 
-def adaptive_windows(layout: Layout, output_size: OutputSize) -> Windows:
-    lengths = per_axis("output_size", output_size, len(layout.pooled))
+def sliding_average(plan: Layout, *options: Any) -> Arguments:
+    *window, count_include_pad, divisor = options
+    if divisor is not None:
+        divisor = operator.index(integer("divisor_override", divisor))
+    return *sliding(plan, *window), flag("count_include_pad", count_include_pad), divisor
+
+
+def unpooling(
+    plan: Layout, kernel_size: Any, stride: Any, padding: Any, dilation: Any
+) -> Arguments:
+    """These windows never reach an operator, so their limits are checked here."""
+    windows = sliding(plan, kernel_size, stride, padding, dilation, False)
+    limits = ("kernel_size", 1), ("stride", 1), ("padding", 0), ("dilation", 1)
+    for (name, low), values in zip(limits, windows[2:6], strict=True):
+        for value in values:
+            if not low <= value <= _MAX_LENGTH:
+                raise ValueError(f"{name} must be between {low} and {_MAX_LENGTH}, got {value}")
+    return windows
+
+
+def adaptive(plan: Layout, output_size: Any) -> Arguments:
+    lengths = per_axis("output_size", output_size, len(plan.pooled))
     size = tuple([_adaptive_length(length) for length in lengths])
-    return layout.dim, "adaptive", size, (), (), (), layout.channels_last
+    return plan.dim, "adaptive", size, (), (), (), plan.channels_last
+
+
+def adaptive_average(plan: Layout, output_size: Any) -> Arguments:
+    return *adaptive(plan, output_size), True, None
 
 
 def _adaptive_length(value: Any) -> int:
@@ -49,15 +68,6 @@ def _adaptive_length(value: Any) -> int:
     if type(length) is int and length < 0:
         raise ValueError(f"output_size must be None or at least 0, got {length}")
     return length
-
-
-def divisor(
-    count_include_pad: bool = True, divisor_override: int | None = None
-) -> tuple[bool, int | None]:
-    """What the average operators take after their windows."""
-    if divisor_override is not None:
-        divisor_override = operator.index(integer("divisor_override", divisor_override))
-    return flag("count_include_pad", count_include_pad), divisor_override
 
 
 def pooled_size(shape: Size, dim: int, _mode: str, size: tuple[int, ...], *_rest: Any) -> Size:
