@@ -23,11 +23,11 @@ def public(body: Callable[P, R]) -> Callable[P, R]:
 
 def for_each_rank(body: Callable[Concatenate[int, P], R]) -> Ranks[Callable[P, R]]:
     """From `avg_pool`, the functions `avg_pool1d`, `avg_pool2d` and `avg_pool3d`."""
-    return untyped_for_each_rank(body.__name__, body)  # type: ignore[no-any-return]
+    return named_for_each_rank(body.__name__, body)  # type: ignore[no-any-return]
 
 
-def untyped_for_each_rank(name: str, body: Callable[..., Any], *bound: object) -> Any:
-    """For functions with overloads. `bound` are the arguments of `body` before the rank."""
+def named_for_each_rank(name: str, body: Callable[..., Any], *bound: object) -> Any:
+    """`bound` are the arguments of `body` before the rank."""
     return tuple(
         _publish(name.replace("pool", f"pool{rank}d"), body, *bound, rank) for rank in (1, 2, 3)
     )

@@ -23,24 +23,24 @@ __all__ = [  # noqa: RUF022
 if _typing.TYPE_CHECKING:
     from torchpool import _overloads
 
-    _max: _public.Ranks[_overloads.SlidingPool]
-    _min: _public.Ranks[_overloads.SlidingPool]
-    _adaptive_max: _public.Ranks[_overloads.AdaptiveMaxPool]
-    _global_max: _public.Ranks[_overloads.GlobalMaxPool]
-
-_max = _public.untyped_for_each_rank("max_pool", _pooling.extreme_pool, False)
-_min = _public.untyped_for_each_rank("min_pool", _pooling.extreme_pool, True)
-_adaptive_max = _public.untyped_for_each_rank("adaptive_max_pool", _pooling.adaptive_max_pool)
-_global_max = _public.untyped_for_each_rank("global_max_pool", _pooling.global_max_pool)
-
-max_pool1d, max_pool2d, max_pool3d = _max
-min_pool1d, min_pool2d, min_pool3d = _min
+max_pool1d, max_pool2d, max_pool3d = _typing.cast(
+    "_public.Ranks[_overloads.SlidingPool]",
+    _public.named_for_each_rank("max_pool", _pooling.extreme_pool, False),
+)
+min_pool1d, min_pool2d, min_pool3d = _typing.cast(
+    "_public.Ranks[_overloads.SlidingPool]",
+    _public.named_for_each_rank("min_pool", _pooling.extreme_pool, True),
+)
+adaptive_max_pool1d, adaptive_max_pool2d, adaptive_max_pool3d = _typing.cast(
+    "_public.Ranks[_overloads.AdaptiveMaxPool]", _public.for_each_rank(_pooling.adaptive_max_pool)
+)
+global_max_pool1d, global_max_pool2d, global_max_pool3d = _typing.cast(
+    "_public.Ranks[_overloads.GlobalMaxPool]", _public.for_each_rank(_pooling.global_max_pool)
+)
 avg_pool1d, avg_pool2d, avg_pool3d = _public.for_each_rank(_pooling.avg_pool)
-adaptive_max_pool1d, adaptive_max_pool2d, adaptive_max_pool3d = _adaptive_max
 adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = _public.for_each_rank(
     _pooling.adaptive_avg_pool
 )
-global_max_pool1d, global_max_pool2d, global_max_pool3d = _global_max
 global_avg_pool1d, global_avg_pool2d, global_avg_pool3d = _public.for_each_rank(
     _pooling.global_avg_pool
 )
