@@ -81,6 +81,13 @@ def test_inference_graphs_have_no_taps():
     assert "taps" not in graphs[0]
 
 
+def test_compiled_autograd():
+    x = distinct(2, 4, 6, 7)
+    expected = with_gradients(all_operations, x)
+    with torch._dynamo.compiled_autograd._enable(torch.compile(backend="eager", fullgraph=True)):
+        assert_close(with_gradients(all_operations, x), expected)
+
+
 def test_compiling_under_a_default_device():
     x = distinct(1, 1, 4, 4)
     with torch.device("cpu"):

@@ -56,6 +56,14 @@ def test_export_accepts_a_whole_range_of_sizes():
     assert_equal(program.run_decompositions().module()(x), model(x))
 
 
+@pytest.mark.parametrize("arrange", [torch.clone, channels_last])
+def test_export_with_a_batch_that_depends_on_the_data(arrange):
+    model = Call(lambda x: P.max_pool2d(arrange(x[x[:, 0, 0, 0] > 0]), 2))
+    exported, x = torch.export.export(model, (distinct(4, 3, 6, 7),)).module(), distinct(4, 3, 6, 7)
+    for operand in (x + 1, x, x - 1):
+        assert_equal(exported(operand), model(operand))
+
+
 def test_transforms_of_an_exported_program():
     model, x = torchpool.nn.MaxPool2d(2), distinct(1, 2, 4, 4)
     exported = torch.export.export(model, (x,)).module()

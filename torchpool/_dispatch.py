@@ -47,8 +47,8 @@ class Derivative(Function):
         with enable_single_level_autograd_function():
             return apply(input, call)
 
-    @staticmethod
-    def forward(ctx: Any, input: Tensor, call: tuple[tuple[Any, ...], Any]) -> Any:
+    @classmethod
+    def forward(cls, ctx: Any, input: Tensor, call: tuple[tuple[Any, ...], Any]) -> Any:
         arguments, output = call
         if isinstance(output, tuple):
             arguments = output[1], *arguments
@@ -57,14 +57,14 @@ class Derivative(Function):
             ctx.save_for_backward(arguments[0])
             ctx.save_for_forward(arguments[0])
             arguments = arguments[1:]
-        ctx.input_shape, ctx.options = input.shape, arguments
+        ctx.pull_back, ctx.input_shape, ctx.options = cls.pull_back, input.shape, arguments
         return output
 
-    @classmethod
-    def backward(cls, ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, None]:
+    @staticmethod  # Compiled autograd cannot trace a class method.
+    def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, None]:
         if grads[0] is None:
             return None, None
-        return cls.pull_back(grads[0], ctx.input_shape, *ctx.saved_tensors, *ctx.options), None
+        return ctx.pull_back(grads[0], ctx.input_shape, *ctx.saved_tensors, *ctx.options), None
 
     @classmethod
     def jvp(cls, ctx: Any, *tangents: Tensor) -> Any:

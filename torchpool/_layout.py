@@ -3,6 +3,7 @@
 from string import ascii_lowercase, ascii_uppercase, digits
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 Order = tuple[int, ...] | None
@@ -33,7 +34,10 @@ def from_operator(tensor: Tensor, order: Order) -> Tensor:
 
 def is_channels_last(input: Tensor, rank: int) -> bool:
     """Goes by the order of the strides, so that slices keep their format. Scriptable."""
-    if input.is_contiguous() or input.dim() != rank + 2:
+    if input.dim() != rank + 2:
+        return False
+    # A compiler may not know whether the batch is empty, which would make any strides contiguous.
+    if (input.stride(-1) == 1 or not torch.compiler.is_compiling()) and input.is_contiguous():
         return False
     strides = input.stride()
     ordered = 0 < strides[1] <= strides[-1] and strides[2] <= strides[0]
