@@ -111,6 +111,13 @@ def primitive(name: str, record: Operator) -> Operator:
     return call
 
 
+def linear(name: str, derivative: type[Derivative]) -> Operator:
+    """A primitive that is its own `push_forward`."""
+    call = primitive(name, derivative.record)
+    derivative.push_forward = staticmethod(call)  # type: ignore[method-assign]
+    return call
+
+
 def _untraced(name: str, value: Any) -> Any:
     """Under torch.jit.trace sizes are tensors. Records them, so that they are not frozen."""
     if not isinstance(value, (tuple, list)):

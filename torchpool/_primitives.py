@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Size, Tensor
 
-from torchpool._dispatch import Derivative, Operator, primitive
+from torchpool._dispatch import Derivative, Operator, linear, primitive
 from torchpool._extension import C
 from torchpool._windows import pooled_size
 
@@ -22,20 +22,12 @@ class MaxPool(Derivative):
 
 class GatherTaps(Derivative):
     @staticmethod
-    def push_forward(tangent: Tensor, *arguments: Any) -> Any:
-        return gather_taps(tangent, *arguments)
-
-    @staticmethod
     def pull_back(grad: Tensor, input_shape: Size, *arguments: Any) -> Any:
         taps, *windows = arguments
         return scatter_taps(grad, taps, pooled_size(input_shape, *windows), *windows)
 
 
 class ScatterTaps(Derivative):
-    @staticmethod
-    def push_forward(tangent: Tensor, *arguments: Any) -> Any:
-        return scatter_taps(tangent, *arguments)
-
     @staticmethod
     def pull_back(grad: Tensor, input_shape: Size, *arguments: Any) -> Any:
         taps, _input_size, *windows = arguments
@@ -44,19 +36,11 @@ class ScatterTaps(Derivative):
 
 class AvgPool(Derivative):
     @staticmethod
-    def push_forward(tangent: Tensor, *arguments: Any) -> Any:
-        return avg_pool(tangent, *arguments)
-
-    @staticmethod
     def pull_back(grad: Tensor, input_shape: Size, *arguments: Any) -> Any:
         return avg_pool_transpose(grad, pooled_size(input_shape, *arguments), *arguments)
 
 
 class AvgPoolTranspose(Derivative):
-    @staticmethod
-    def push_forward(tangent: Tensor, *arguments: Any) -> Any:
-        return avg_pool_transpose(tangent, *arguments)
-
     @staticmethod
     def pull_back(grad: Tensor, input_shape: Size, *arguments: Any) -> Any:
         _input_size, *options = arguments
@@ -65,20 +49,12 @@ class AvgPoolTranspose(Derivative):
 
 class Unpool(Derivative):
     @staticmethod
-    def push_forward(tangent: Tensor, *arguments: Any) -> Any:
-        return unpool(tangent, *arguments)
-
-    @staticmethod
     def pull_back(grad: Tensor, input_shape: Size, *arguments: Any) -> Any:
         indices, output_size, dim, channels_last = arguments
         return unpool_transpose(grad, indices, len(output_size), dim, channels_last)
 
 
 class UnpoolTranspose(Derivative):
-    @staticmethod
-    def push_forward(tangent: Tensor, *arguments: Any) -> Any:
-        return unpool_transpose(tangent, *arguments)
-
     @staticmethod
     def pull_back(grad: Tensor, input_shape: Size, *arguments: Any) -> Any:
         indices, rank, dim, channels_last = arguments
@@ -103,11 +79,11 @@ def _record_with_taps(_kernel: Operator, *arguments: Any) -> Any:
 
 max_pool = primitive("max_pool", _record_with_taps)
 max_pool_with_taps = primitive("max_pool_with_taps", MaxPool.record)
-gather_taps = primitive("gather_taps", GatherTaps.record)
-scatter_taps = primitive("scatter_taps", ScatterTaps.record)
+gather_taps = linear("gather_taps", GatherTaps)
+scatter_taps = linear("scatter_taps", ScatterTaps)
 taps_to_indices = primitive("taps_to_indices", Derivative.record)  # Integers: never recorded.
-avg_pool = primitive("avg_pool", AvgPool.record)
-avg_pool_transpose = primitive("avg_pool_transpose", AvgPoolTranspose.record)
-unpool = primitive("unpool", Unpool.record)
-unpool_transpose = primitive("unpool_transpose", UnpoolTranspose.record)
+avg_pool = linear("avg_pool", AvgPool)
+avg_pool_transpose = linear("avg_pool_transpose", AvgPoolTranspose)
+unpool = linear("unpool", Unpool)
+unpool_transpose = linear("unpool_transpose", UnpoolTranspose)
 dilate = primitive("dilate", Dilate.record)
