@@ -1,0 +1,37 @@
+// The CUDA back end. Each method is defined in the file of its operation.
+#pragma once
+
+#include "cuda/plan.h"
+#include "kernels.h"
+
+namespace torchpool::cuda {
+
+class CudaKernels final : public Kernels {
+ public:
+  explicit CudaKernels(Limits limits = {}) : limits_(limits) {}
+
+  bool reads_slices() const override { return false; }
+  void max_pool(const Geometry&, DType, Extremum, Source, void*, void*) const override;
+  void scatter_taps(const Geometry&, DType, const void*, const void*, void*) const override;
+  void gather_taps(const Geometry&, DType, const void*, const void*, void*) const override;
+  void taps_to_indices(const Geometry&, const uint8_t*, int64_t*) const override;
+  void avg_pool(const Geometry&, DType, Divisor, Source, void*) const override;
+  void avg_pool_transpose(const Geometry&, DType, Divisor, Source, void*) const override;
+  bool unpool(const UnpoolGeometry&, int, const void*, const int64_t*, void*) const override;
+  bool unpool_transpose(const UnpoolGeometry&, int, const void*, const int64_t*,
+                        void*) const override;
+  void dilate(const DilateGeometry&, int, const void*, const void*, void*) const override;
+
+ private:
+  // Makes the taps of `g` from those of its passes, by axis. An axis that had no pass has none.
+  void join_taps(const Geometry& g, const void* const (&by_axis)[kAxes], void* taps) const;
+
+  Limits limits_;
+};
+
+// The form that the taps of a pass along this axis take.
+TORCHPOOL_HOST_DEVICE inline bool pass_has_index_taps(bool adaptive, int64_t kernel) {
+  return adaptive || kernel > kMaxByteTaps;
+}
+
+}  // namespace torchpool::cuda

@@ -1,0 +1,103 @@
+// Element types, the types that arithmetic on them is done in, and wide accesses.
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#include <cuda_runtime.h>
+
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+
+#include "cuda/plan.h"
+#include "dispatch.h"
+
+#define TORCHPOOL_DEVICE __device__ __forceinline__
+
+namespace torchpool::cuda {
+
+struct Half {
+  uint16_t bits;
+};
+
+struct BFloat16 {
+  uint16_t bits;
+};
+
+template <class T>
+using Math = std::conditional_t<std::is_class_v<T>, float, T>;
+
+template <class T>
+TORCHPOOL_DEVICE Math<T> widen(T value) {
+  if constexpr (std::is_same_v<T, Half>) {
+    return __half2float(__ushort_as_half(value.bits));
+  } else if constexpr (std::is_same_v<T, BFloat16>) {
+    return __uint_as_float(static_cast<uint32_t>(value.bits) << 16);
+  } else {
+    return value;
+  }
+}
+
+template <class T, class From>
+TORCHPOOL_DEVICE T narrow(From value) {
+  if constexpr (std::is_same_v<T, Half>) {
+    return {__half_as_ushort(__float2half_rn(value))};
+  } else if constexpr (std::is_same_v<T, BFloat16>) {
+    return {__bfloat16_as_ushort(__float2bfloat16_rn(value))};
+  } else {
+    return static_cast<T>(value);
+  }
+}
+
+template <size_t kSize>
+using Bits = std::conditional_t<
+    kSize == 1, uint8_t,
+    std::conditional_t<kSize == 2, uint16_t, std::conditional_t<kSize == 4, uint32_t, uint64_t>>>;
+
+template <class T, int N>
+constexpr size_t kPackAlignment = sizeof(T) * N < kWideBytes ? sizeof(T) * N : kWideBytes;
+
+// N adjacent elements that move as one. They are held as whole words, or the compiler would give
+// each small element a register of its own.
+template <class T, int N>
+struct alignas(kPackAlignment<T, N>) Pack {
+  using Word = Bits<(N == 1 || sizeof(T) * N < 4 ? sizeof(T) * N : 4)>;
+  Word words[sizeof(T) * N / sizeof(Word)];
+
+  TORCHPOOL_DEVICE static Pack load(const T* from) { return *reinterpret_cast<const Pack*>(from); }
+  TORCHPOOL_DEVICE void store(T* to) const { *reinterpret_cast<Pack*>(to) = *this; }
+
+  template <class F>
+  TORCHPOOL_DEVICE static Pack generate(const F& element) {
+    T elements[N];
+#pragma unroll
+    for (int i = 0; i < N; ++i) elements[i] = element(i);
+    Pack pack;
+    memcpy(pack.words, elements, sizeof(elements));
+    return pack;
+  }
+
+  TORCHPOOL_DEVICE T operator[](int i) const {
+    T element;
+    memcpy(&element, reinterpret_cast<const char*>(words) + i * sizeof(T), sizeof(T));
+    return element;
+  }
+};
+
+// How many elements lie before the next 16-byte boundary.
+template <class T>
+__host__ TORCHPOOL_DEVICE int elements_to_boundary(const T* pointer) {
+  return (0 - reinterpret_cast<uintptr_t>(pointer)) % kWideBytes / sizeof(T);
+}
+
+template <class F>
+void with_float_type(DType dtype, const F& f) {
+  with_float_type_of<Half, BFloat16>(dtype, f);
+}
+
+template <class F>
+void with_offset_type(bool fits_int32, const F& f) {
+  fits_int32 ? f(int32_t{}) : f(int64_t{});
+}
+
+}  // namespace torchpool::cuda

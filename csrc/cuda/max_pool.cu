@@ -1,0 +1,58 @@
+#include "cuda/backend.h"
+#include "cuda/reduce.cuh"
+
+namespace torchpool::cuda {
+namespace {
+
+// Calls `f` with a value of the type that the kernels take, and with its flip.
+template <class F>
+void with_order(DType dtype, Extremum extremum, const F& f) {
+  const bool reversed = extremum == Extremum::Min;
+  with_float_type(dtype, [&](auto type) { f(type, reversed ? -1 : 1); });
+  with_integer_type(dtype, [&](auto type) {
+    using Limits = std::numeric_limits<decltype(type)>;
+    using Unsigned = std::make_unsigned_t<decltype(type)>;
+    // The flip takes the value that never wins to 0.
+    f(Unsigned{}, static_cast<Unsigned>(reversed ? Limits::max() : Limits::min()));
+  });
+  if (dtype == DType::Bool) f(uint8_t{}, uint8_t{reversed});
+}
+
+}  // namespace
+
+void CudaKernels::max_pool(const Geometry& geometry, DType dtype, Extremum extremum, Source input,
+                           void* output, void* taps) const {
+  const Geometry g = simplified(geometry);
+  with_order(dtype, extremum, [&](auto type, auto flip) {
+    using T = decltype(type);
+    const auto run = [&](const Geometry& part, const void* from, void* to, void* to_taps) {
+      if (to_taps == nullptr) {
+        reduce(Maximum<T, false>(from, to, nullptr, false, flip), part, limits_);
+      } else {
+        reduce(Maximum<T, true>(from, to, to_taps, part.index_taps, flip), part, limits_);
+      }
+    };
+    std::vector<Pass> passes = separate(g, /*transposed=*/false);
+    if (passes.empty()) return run(g, input.data, output, taps);
+
+    // Going from W to D keeps the row-major order of ties.
+    Workspace from, pass_taps[kAxes];
+    for (Pass& pass : passes) {
+      const int64_t count = result_count(pass.geometry, /*transposed=*/false);
+      if (taps != nullptr) {
+        const Axis& axis = g.axes[pass.axis];
+        pass.geometry.index_taps = pass_has_index_taps(axis.adaptive, axis.kernel);
+        pass_taps[pass.axis] = allocate(count * (pass.geometry.index_taps ? sizeof(int64_t) : 1));
+      }
+      const Workspace to = &pass == &passes.back() ? nullptr : allocate(count * sizeof(T));
+      run(pass.geometry, from ? from.get() : input.data, to ? to.get() : output,
+          pass_taps[pass.axis].get());
+      from = to;
+    }
+    if (taps != nullptr) {
+      join_taps(g, {pass_taps[0].get(), pass_taps[1].get(), pass_taps[2].get()}, taps);
+    }
+  });
+}
+
+}  // namespace torchpool::cuda

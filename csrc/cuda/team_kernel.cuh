@@ -1,0 +1,154 @@
+// The kernel in which a team of threads makes each result. A team that spans several blocks leaves
+// a partial result for each, and the same kernel is launched again to merge those.
+#pragma once
+
+#include "cuda/launch.cuh"
+#include "cuda/partial.cuh"
+
+namespace torchpool::cuda {
+
+template <class Partial>
+struct Relay {
+  const Partial* from = nullptr;  // Read in place of the source, if set.
+  int64_t from_parts = 0;
+  Partial* to = nullptr;  // Written in place of the result, if set.
+};
+
+// One thread's share of a dense row: single elements up to a boundary, packs, then the remainder.
+template <class Op, class Int>
+TORCHPOOL_DEVICE Partial<Op, Int, 1> reduce_dense_row(const Op& op, Int offset,
+                                                      const Range<Int>& range, Int thread,
+                                                      int bits) {
+  constexpr int kLanes = Op::kTraits.lanes();
+  const Int start = offset + range.first, threads = Int{1} << bits;
+  const Int head = min(elements_to_boundary(op.source + start), range.count);
+  const Int tail = range.count - (range.count - head) % kLanes;
+  const auto term = [&](const auto& pack, int lane, Int i) {
+    return op.term(pack, lane, LabelOf<Op, Int>{range.tap + i + lane}, {});
+  };
+  auto total = Op::template identity<Int>();
+  const auto add_singles = [&](Int begin, Int end) {
+#pragma unroll 1
+    for (Int i = begin + thread; i < end; i += threads) {
+      total = Op::append(total, term(op.template load<1>(start + i), 0, i));
+    }
+  };
+  add_singles(0, head);
+  const Range<Int> packs = Range<Int>{head, (tail - head) / kLanes, kLanes}.share(thread, bits);
+#pragma unroll 4
+  for (Int k = 0; k < packs.count; ++k) {
+    const Int i = packs.first + k * packs.step;
+    const auto pack = op.template load<kLanes>(start + i);
+    auto part = term(pack, 0, i);
+#pragma unroll
+    for (int lane = 1; lane < kLanes; ++lane) part = Op::append(part, term(pack, lane, i));
+    total = Op::append(total, part);
+  }
+  add_singles(tail, range.count);
+  return {{total}};
+}
+
+// The value held by the thread whose index differs from this one's by `bit`. Every thread of the
+// block must call it.
+template <class T>
+TORCHPOOL_DEVICE T exchange(T value, int bit) {
+  uint32_t words[sizeof(T) / 4];
+  memcpy(words, &value, sizeof(T));
+  if (bit < kWarp) {
+#pragma unroll
+    for (uint32_t& word : words) word = __shfl_xor_sync(~0u, word, bit);
+  } else {
+    auto* const slots = reinterpret_cast<uint32_t (*)[kBlock]>(shared_memory);
+#pragma unroll
+    for (size_t i = 0; i < sizeof(T) / 4; ++i) slots[i][threadIdx.x] = words[i];
+    __syncthreads();
+#pragma unroll
+    for (size_t i = 0; i < sizeof(T) / 4; ++i) words[i] = slots[i][threadIdx.x ^ bit];
+    __syncthreads();
+  }
+  memcpy(&value, words, sizeof(T));
+  return value;
+}
+
+// From its lowest bit up, a thread's place in the grid is: its neighbour number, its member number
+// within the block, the rest of its item number, and (lowest in the block number) its team's part.
+template <class Op, class Int, int kLanes, bool kDenseRows>
+__global__ void __launch_bounds__(kBlock, kLanes > 1 || sizeof(Int) > 4 ? 2 : 4)
+    team_kernel(const Op op, const Problem<Int> p, Int items, const Team team, int64_t blocks,
+                const Relay<Partial<Op, Int, kLanes>> relay) {
+  using Partial = Partial<Op, Int, kLanes>;
+  constexpr bool kTransposed = Op::kTransposed;
+  const auto low = [](auto value, int bits) { return value & ((decltype(value){1} << bits) - 1); };
+  const int thread = threadIdx.x, near_bits = team.neighbour_bits, own_bits = team.bits_in_block();
+  const int local_member = low(thread >> near_bits, own_bits);
+  const int local_item = (thread >> (near_bits + own_bits) << near_bits) + low(thread, near_bits);
+
+#pragma unroll 1
+  for (int64_t block = blockIdx.x; block < blocks; block += gridDim.x) {
+    const Int part = low(block, team.block_bits());
+    const Int item = (block >> team.block_bits() << (kBlockBits - own_bits)) + local_item;
+    const Int member = (part << own_bits) + local_member;
+    const bool active = item < items;
+    const Place<Int> at = p.template place<kLanes>(active ? item : 0);
+    const Box<Int> box{p.d.template range<kTransposed>(at.d), p.h.template range<kTransposed>(at.h),
+                       p.w.template range<kTransposed>(at.w)};
+
+    Partial total = Partial::identity();
+    if (active && relay.from != nullptr) {
+#pragma unroll 1
+      for (int64_t i = member; i < relay.from_parts; i += int64_t{1} << team.bits()) {
+        total = total.merged(relay.from[i * items + item]);
+      }
+    } else if (active) {
+      const int h_bits = team.axis_bits[1], w_bits = team.axis_bits[2];
+      const Int column = low(member, w_bits);
+      const Box<Int> share{box.d.share(member >> (w_bits + h_bits), team.axis_bits[0]),
+                           box.h.share(low(member >> w_bits, h_bits), h_bits),
+                           kDenseRows ? box.w : box.w.share(column, w_bits)};
+      if constexpr (kDenseRows) {
+        total = reduce_rows<1>(op, p, at.source, share, [&](Int start, LabelOf<Op, Int>) {
+          return reduce_dense_row(op, start, box.w, column, w_bits);
+        });
+      } else {
+        total = reduce_box<kLanes>(op, p, at.source, share);
+      }
+    }
+
+#pragma unroll 1
+    for (int bit = near_bits; bit < near_bits + own_bits; ++bit) {
+      total = total.merged(exchange(total, 1 << bit));
+    }
+    if (!active || local_member != 0) continue;
+    if (relay.to != nullptr) {
+      relay.to[static_cast<int64_t>(part) * items + item] = total;
+    } else {
+      op.store(at.result + at.h * p.h.result_pitch, total.lanes, box);
+    }
+  }
+}
+
+template <class Int, Access kAccess, class Op>
+void launch_teams(const Op& op, const Plan& plan, int64_t outer, const Limits& limits) {
+  constexpr int kLanes = kAccess == Access::Channels ? Op::kTraits.lanes() : 1;
+  using Partial = Partial<Op, Int, kLanes>;
+  const Problem<Int> p(plan.geometry, Op::kTransposed, Op::kReadsTaps || Op::kWritesTaps,
+                       plan.strips);
+  const int64_t items = outer * p.items_per_volume();
+  Relay<Partial> relay;
+  Workspace from;
+  for (Team team = plan.team;; team = merging_team(team)) {
+    const int64_t parts = int64_t{1} << team.block_bits();
+    const Workspace to = parts > 1 ? allocate(parts * items * sizeof(Partial)) : nullptr;
+    relay.to = static_cast<Partial*>(to.get());
+    const int64_t blocks = parts * ceil_div<int64_t>(items, kBlock >> team.bits_in_block());
+    const bool spans_warps = team.neighbour_bits + team.bits_in_block() > kWarpBits;
+    launch(team_kernel<Op, Int, kLanes, kAccess == Access::Row>,
+           std::min(blocks, limits.max_blocks), kBlock, spans_warps ? kBlock * sizeof(Partial) : 0,
+           op, p, static_cast<Int>(items), team, blocks, relay);
+    if (parts == 1) return;
+    relay = {relay.to, parts};
+    from = to;
+  }
+}
+
+}  // namespace torchpool::cuda
