@@ -1,14 +1,20 @@
-"""Builds the operators and one CPU back end for each instruction set."""
+"""Builds the operators, one CPU back end for each instruction set, and the CUDA back end."""
 
-import os
 import platform
 import sys
 from pathlib import Path
 
 import torch
 from setuptools import Extension, setup
-from torch.utils.cpp_extension import BuildExtension, CppExtension
+from torch.utils.cpp_extension import BuildExtension, CppExtension, CUDAExtension
 
+from build_support import backend, cuda
+
+TORCH = str(torch.__version__)
+if not backend.OLDEST_TORCH <= tuple(map(int, TORCH.split(".")[:2])) < backend.TOO_NEW_TORCH:
+    sys.exit(f"torchpool needs {backend.SUPPORTED_TORCH}, but torch {TORCH} is installed")
+
+CUDA_ARCHS = cuda.configure()
 CSRC = Path("csrc")
 FLAGS = ["-g0", "-fvisibility=hidden"]
 # Without OpenMP, at::parallel_for is silently serial. Apple's compiler lacks the flag.
@@ -27,18 +33,29 @@ def extension(name: str, sources: list[str], flags: list[str]) -> Extension:
         f"torchpool.{name}",
         sources,
         include_dirs=[str(CSRC.resolve())],
-        depends=files("**/*.h"),
         extra_compile_args=FLAGS + flags,
+    )
+
+
+def cuda_extension() -> Extension:
+    return CUDAExtension(
+        "torchpool._cuda",
+        files("cuda/*.cu", "cuda/*.cpp"),
+        include_dirs=[str(CSRC.resolve())],
+        extra_compile_args={
+            "cxx": [*FLAGS, "-O2"],
+            "nvcc": ["-O2", "-Xcompiler=-fvisibility=hidden", "-Xfatbin=-compress-all"],
+        },
     )
 
 
 class Build(BuildExtension):
     def build_extension(self, ext: Extension) -> None:
-        # The CPU back ends share their sources, so they must not share their objects.
-        shared = self.build_temp
-        self.build_temp = os.path.join(shared, ext.name)
+        # The CPU back ends share their sources, so they must not share their objects. The folder
+        # is not pip's temporary one, so that a second build finds the first one's objects.
+        self.build_temp = f"build/{sys.implementation.cache_tag}-torch{TORCH}/{ext.name}"
+        self.force = True  # Leave it to ninja, which also knows the headers and the flags.
         super().build_extension(ext)
-        self.build_temp = shared
 
     def run(self) -> None:
         super().run()
@@ -46,8 +63,8 @@ class Build(BuildExtension):
         facts.write_text(
             '"""What this build was made with. Written by setup.py."""\n\n'
             f'VERSION: str = "{self.distribution.get_version()}"\n'
-            f'TORCH: str = "{torch.__version__}"\n'
-            "CUDA_ARCHS: list[str] = []\n"
+            f'TORCH: str = "{TORCH}"\n'
+            f"CUDA_ARCHS: list[str] = {CUDA_ARCHS}\n"
         )
 
 
@@ -61,6 +78,9 @@ setup(
             extension(f"_cpu_{isa}", files("cpu/*.cpp"), KERNEL_FLAGS + flags)
             for isa, flags in INSTRUCTION_SETS.items()
         ),
+        *([cuda_extension()] if CUDA_ARCHS else []),
     ],
+    # torch has no stable C++ ABI, so a build works only with the release that it was made with.
+    install_requires=[f"torch=={TORCH.split('+')[0]}"],
     cmdclass={"build_ext": Build},
 )

@@ -1,0 +1,74 @@
+"""Decides whether to build the CUDA back end, with which toolkit and for which GPUs."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import torch
+from torch.utils import cpp_extension
+
+# Code for 8.0 also runs on 8.6 and 8.9, and newer GPUs compile the PTX when they first load it.
+DEFAULT_ARCHS = ["8.0", "9.0+PTX"]
+
+
+class Unavailable(Exception):
+    pass
+
+
+def run_nvcc(nvcc: Path, *arguments: str) -> str:
+    try:
+        process = subprocess.run([nvcc, *arguments], capture_output=True, text=True)
+    except OSError as error:
+        raise Unavailable(f"{nvcc} cannot be run ({error.strerror}); set CUDA_HOME") from None
+    output = process.stdout + process.stderr
+    if process.returncode != 0:
+        raise Unavailable(f"{nvcc} does not work:\n{output}")
+    return output
+
+
+def find_toolkit() -> Path:
+    if torch.version.cuda is None:
+        raise Unavailable(f"torch {torch.__version__} is not a CUDA build")
+    if cpp_extension.CUDA_HOME is None:
+        raise Unavailable(f"no nvcc was found; install CUDA {torch.version.cuda} or set CUDA_HOME")
+    nvcc = Path(cpp_extension.CUDA_HOME, "bin", "nvcc")
+    [version] = re.findall(r"release (\d+\.\d+)", run_nvcc(nvcc, "--version"))
+    if version.split(".")[0] != torch.version.cuda.split(".")[0]:
+        raise Unavailable(
+            f"{nvcc} is CUDA {version}, but torch was built with CUDA {torch.version.cuda}; "
+            "set CUDA_HOME to a toolkit of that major version"
+        )
+    # torch infers the toolkit from where nvcc lies, which is wrong for a wrapper script, so ask
+    # nvcc. Preprocessing also shows whether it has its headers and accepts the host compiler.
+    host = ["-ccbin", os.environ["CC"]] if "CC" in os.environ else []
+    steps = run_nvcc(nvcc, *host, "--verbose", "-E", "-x", "cu", os.devnull, "-o", os.devnull)
+    return Path(re.findall(r"^#\$ _HERE_=(.*)$", steps, re.MULTILINE)[0]).parent
+
+
+def default_archs() -> list[str]:
+    """The usual ones, and any GPU here that they have no machine code for."""
+    visible = map(torch.cuda.get_device_capability, range(torch.cuda.device_count()))
+    others = {f"{major}.{minor}" for major, minor in visible if major not in (8, 9)}
+    known = {arch for arch in others if f"sm_{arch.replace('.', '')}" in torch.cuda.get_arch_list()}
+    return DEFAULT_ARCHS + sorted(known)
+
+
+def configure() -> list[str]:
+    """Sets torch's builder up for CUDA. Returns the architectures, or none for a CPU build."""
+    setting = os.environ.get("TORCHPOOL_CUDA", "")
+    if setting not in ("", "0", "1"):
+        sys.exit(f"TORCHPOOL_CUDA must be 1, 0 or unset, got {setting!r}")
+    if setting == "0":
+        return []
+    try:
+        cpp_extension.CUDA_HOME = str(find_toolkit())
+    except Unavailable as reason:
+        if setting == "1":
+            sys.exit(f"TORCHPOOL_CUDA=1, but {reason}")
+        print(f"torchpool: building for the CPU only, because {reason}", file=sys.stderr)
+        return []
+    if not os.environ.get("TORCH_CUDA_ARCH_LIST"):
+        os.environ["TORCH_CUDA_ARCH_LIST"] = ";".join(default_archs())
+    return [flag.rpartition("=")[2] for flag in cpp_extension._get_cuda_arch_flags()]

@@ -1,0 +1,125 @@
+"""How the build finds torch and CUDA, and what it ships."""
+
+import importlib
+import os
+import shutil
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+
+import pytest
+import torch
+from torch.utils import cpp_extension
+
+ROOT = Path(__file__).parent.parent
+pytestmark = pytest.mark.integration
+
+
+@pytest.fixture
+def cuda(monkeypatch):
+    """The build's CUDA module, under a CUDA 13.0 torch and with no GPU."""
+    monkeypatch.syspath_prepend(ROOT)
+    ours = ("TORCHPOOL_CUDA", "TORCH_CUDA_ARCH_LIST")
+    monkeypatch.setattr(os, "environ", {k: v for k, v in os.environ.items() if k not in ours})
+    monkeypatch.setattr(torch.version, "cuda", "13.0")
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+    monkeypatch.setattr(cpp_extension, "CUDA_HOME", None)
+    return importlib.import_module("build_support.cuda")
+
+
+def use_nvcc(folder, version="13.0", status=0):
+    """A wrapper script for a toolkit that lies elsewhere."""
+    nvcc = folder / "bin" / "nvcc"
+    nvcc.parent.mkdir()
+    nvcc.write_text(
+        "#!/bin/sh\n"
+        f'[ "$1" = --version ] && echo "release {version}, V{version}.1" && exit\n'
+        f"echo '#$ _HERE_=/real/toolkit/bin' >&2; exit {status}\n"
+    )
+    nvcc.chmod(0o755)
+    cpp_extension.CUDA_HOME = str(folder)
+
+
+def test_cuda_is_built_without_a_gpu(cuda, tmp_path):
+    use_nvcc(tmp_path, "13.1")
+    assert sorted(cuda.configure()) == ["compute_90", "sm_80", "sm_90"]
+    assert cpp_extension.CUDA_HOME == "/real/toolkit"
+
+
+def test_a_visible_gpu_gets_its_own_code(cuda, tmp_path, monkeypatch):
+    use_nvcc(tmp_path)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", [(7, 5), (8, 6), (99, 0)].__getitem__)
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_75", "sm_86", "sm_90"])
+    assert sorted(cuda.configure()) == ["compute_90", "sm_75", "sm_80", "sm_90"]
+
+
+def test_the_arch_list_is_honoured(cuda, tmp_path):
+    use_nvcc(tmp_path)
+    os.environ["TORCH_CUDA_ARCH_LIST"] = "8.9"
+    assert cuda.configure() == ["sm_89"]
+
+
+def test_cuda_can_be_turned_off(cuda, tmp_path):
+    use_nvcc(tmp_path)
+    os.environ["TORCHPOOL_CUDA"] = "0"
+    assert cuda.configure() == []
+    os.environ["TORCHPOOL_CUDA"] = "off"
+    with pytest.raises(SystemExit, match="must be 1, 0 or unset, got 'off'"):
+        cuda.configure()
+
+
+@pytest.mark.parametrize(
+    ("spoil", "reason"),
+    [
+        (lambda folder: setattr(torch.version, "cuda", None), "is not a CUDA build"),
+        (lambda folder: None, "no nvcc was found"),
+        (lambda folder: setattr(cpp_extension, "CUDA_HOME", str(folder)), "cannot be run"),
+        (lambda folder: use_nvcc(folder, "12.4"), "12.4, but torch was built with CUDA 13.0"),
+        (lambda folder: use_nvcc(folder, status=1), "does not work"),
+    ],
+)
+def test_without_a_toolkit_the_build_says_why(cuda, tmp_path, capsys, spoil, reason):
+    spoil(tmp_path)
+    assert cuda.configure() == []
+    assert reason in capsys.readouterr().err
+    os.environ["TORCHPOOL_CUDA"] = "1"
+    with pytest.raises(SystemExit, match=reason):
+        cuda.configure()
+
+
+@pytest.mark.parametrize("installed", [True, False])
+def test_an_isolated_build_asks_for_torch_only_if_there_is_none(tmp_path, installed):
+    """As under pip, the site folders are off the path and setuptools comes from elsewhere."""
+    for module in ["setuptools", "_distutils_hack"]:
+        (tmp_path / module).symlink_to(Path(importlib.util.find_spec(module).origin).parent)
+    if installed:
+        version = "python{}.{}".format(*sys.version_info)
+        (tmp_path / "venv" / "lib" / version / "site-packages" / "torch").mkdir(parents=True)
+    code = f"""if True:
+        import site, sys
+        sys.prefix = {str(tmp_path / "venv")!r}
+        site.PREFIXES[:] = [sys.prefix]
+        sys.path += [{str(tmp_path)!r}, {str(ROOT)!r}]
+        from build_support import backend
+        print(*backend.get_requires_for_build_wheel())
+    """
+    requires = subprocess.check_output([sys.executable, "-IS", "-c", code], text=True)
+    assert requires.strip() == ("" if installed else "torch>=2.11,<2.15")
+
+
+def test_the_sdist_holds_every_source_and_nothing_built(tmp_path):
+    for folder in ["build_support", "csrc", "torchpool"]:
+        shutil.copytree(ROOT / folder, tmp_path / folder, ignore=shutil.ignore_patterns("*.so"))
+    for file in filter(Path.is_file, ROOT.iterdir()):
+        shutil.copy(file, tmp_path)
+    code = "from build_support import backend; backend.build_sdist('dist')"
+    environment = os.environ | {"TORCHPOOL_CUDA": "0"}
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=environment, check=True)
+    [sdist] = (tmp_path / "dist").iterdir()
+    with tarfile.open(sdist) as archive:
+        shipped = {name.partition("/")[2] for name in archive.getnames()}
+    patterns = ["csrc/**/*.*", "build_support/*.py", "torchpool/*.pyi", "torchpool/py.typed"]
+    assert {str(f.relative_to(ROOT)) for p in patterns for f in ROOT.glob(p)} <= shipped
+    assert "torchpool/_build.py" not in shipped
