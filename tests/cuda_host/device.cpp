@@ -1,0 +1,225 @@
+// Runs a grid on one host thread, a block at a time, with a fiber for each of its threads.
+//
+// A warp runs as far as it can before the next one starts, and successive blocks go in opposite
+// orders, so a missing barrier reads the garbage that shared memory starts with.
+// This file is compiled without the sanitizers, which do not expect stacks to change.
+#include "device.h"
+
+#include <cuda_pipeline_primitives.h>
+#include <sanitizer/asan_interface.h>
+#include <ucontext.h>
+
+#include <cstdio>
+#include <cstdlib>
+
+#include "cuda/launch.cuh"
+
+dim3 threadIdx, blockIdx, gridDim;
+
+namespace {
+
+using torchpool::cuda::kWarp;
+constexpr unsigned kMaxThreads = 1024;
+constexpr size_t kSharedLimit = 48 << 10, kStackBytes = 256 << 10;
+constexpr int kGarbage = 0xff;
+
+void require(bool condition, const char* fault) {
+  if (condition) return;
+  std::fprintf(stderr, "%s, in thread %u of block %u\n", fault, threadIdx.x, blockIdx.x);
+  std::abort();
+}
+
+// swapcontext makes a system call, which would take most of the time.
+using Context = void* [5];
+
+[[gnu::noinline]] void jump(Context to) {
+  __builtin_longjmp(to, 1);
+}
+
+[[gnu::noinline]] void switch_context(Context from, Context to) {
+  if (__builtin_setjmp(from) == 0) jump(to);
+}
+
+struct Barrier {
+  unsigned arrived = 0, generation = 0;
+};
+
+struct Copy {
+  void* to;
+  const void* from;
+  size_t bytes;
+};
+
+struct Fiber {
+  Context context;
+  char* stack = nullptr;
+  bool finished;
+  const Barrier* barrier;
+  unsigned generation;  // Of `barrier`, when the fiber arrived.
+  unsigned shuffles;
+  uint32_t offered[2];  // Alternating, since a lane may be one shuffle ahead of its readers.
+  std::vector<Copy> issued, committed;
+
+  bool can_run() const { return !finished && (!barrier || barrier->generation != generation); }
+};
+
+Context scheduler;
+Fiber fibers[kMaxThreads];
+Barrier block_barrier, warp_barriers[kMaxThreads / kWarp];
+unsigned block_size;
+void (*thread_body)(const void*);
+const void* thread_closure;
+
+Fiber& current() {
+  return fibers[threadIdx.x];
+}
+
+void fiber_main() {
+  for (;;) {
+    thread_body(thread_closure);
+    current().finished = true;
+    switch_context(current().context, scheduler);
+  }
+}
+
+[[gnu::noinline]] void start(Fiber& fiber) {
+  ucontext_t context;
+  getcontext(&context);
+  fiber.stack = new char[kStackBytes];
+  context.uc_stack.ss_sp = fiber.stack;
+  context.uc_stack.ss_size = kStackBytes;
+  makecontext(&context, fiber_main, 0);
+  setcontext(&context);
+}
+
+[[gnu::noinline]] void resume(Fiber& fiber) {
+  if (__builtin_setjmp(scheduler) == 0) fiber.stack ? jump(fiber.context) : start(fiber);
+}
+
+void arrive_and_wait(Barrier& barrier, unsigned expected) {
+  current().barrier = &barrier;
+  current().generation = barrier.generation;
+  if (++barrier.arrived == expected) barrier = {0, barrier.generation + 1};
+  switch_context(current().context, scheduler);
+}
+
+// Returns whether any thread could run.
+bool run_warp(unsigned warp, bool backward) {
+  bool ran = false;
+  for (unsigned i = 0; i < kWarp; ++i) {
+    threadIdx.x = warp * kWarp + (backward ? kWarp - 1 - i : i);
+    if (!current().can_run()) continue;
+    resume(current());
+    ran = true;
+  }
+  return ran;
+}
+
+void run_block(bool backward) {
+  for (unsigned t = 0; t < block_size; ++t) {
+    fibers[t].finished = false;
+    fibers[t].barrier = nullptr;
+    fibers[t].shuffles = 0;
+  }
+  const unsigned warps = block_size / kWarp;
+  for (bool ran = true; ran;) {
+    ran = false;
+    for (unsigned i = 0; i < warps; ++i) {
+      while (run_warp(backward ? warps - 1 - i : i, backward)) ran = true;
+    }
+  }
+  for (threadIdx.x = 0; threadIdx.x < block_size; ++threadIdx.x) {
+    require(current().finished, "a barrier or shuffle that some threads never reach");
+    require(current().issued.empty() && current().committed.empty(), "a copy never waited for");
+  }
+}
+
+}  // namespace
+
+namespace harness {
+
+std::vector<Launch> launches;
+bool dry_run = false;
+
+}  // namespace harness
+
+namespace torchpool::cuda {
+
+Pack<char, kWideBytes> shared_memory[2 * kSharedLimit / kWideBytes];
+
+cudaStream_t current_stream() {
+  return reinterpret_cast<cudaStream_t>(&scheduler);
+}
+
+void check(cudaError_t status) {
+  require(status == cudaSuccess, "a launch that a GPU would refuse");
+}
+
+Workspace allocate(size_t bytes) {
+  if (harness::dry_run) bytes = 1;
+  return {std::memset(std::malloc(bytes), kGarbage, bytes), std::free};
+}
+
+}  // namespace torchpool::cuda
+
+cudaError_t run_grid(const cudaLaunchConfig_t& config, const void* kernel,
+                     void (*thread)(const void*), const void* closure) {
+  auto& shared = torchpool::cuda::shared_memory;
+  require(config.stream == torchpool::cuda::current_stream(), "a launch on another stream");
+  gridDim = config.gridDim;
+  block_size = config.blockDim.x;
+  if (gridDim.x == 0 || gridDim.x > INT32_MAX || gridDim.y * gridDim.z != 1 || block_size == 0 ||
+      block_size > kMaxThreads || block_size % kWarp != 0 ||
+      config.dynamicSmemBytes > kSharedLimit) {
+    return cudaErrorInvalidConfiguration;
+  }
+  harness::launches.push_back({kernel, gridDim.x, config.dynamicSmemBytes});
+  if (harness::dry_run) return cudaSuccess;
+
+  thread_body = thread;
+  thread_closure = closure;
+  __asan_poison_memory_region(shared, sizeof(shared));
+  __asan_unpoison_memory_region(shared, config.dynamicSmemBytes);
+  static bool backward = false;
+  for (blockIdx.x = 0; blockIdx.x < gridDim.x; ++blockIdx.x) {
+    std::memset(shared, kGarbage, config.dynamicSmemBytes);
+    run_block(backward = !backward);
+  }
+  return cudaSuccess;
+}
+
+cudaError_t cudaMemsetAsync(void* pointer, int value, size_t bytes, cudaStream_t stream) {
+  require(stream == torchpool::cuda::current_stream(), "a memset on another stream");
+  if (!harness::dry_run) std::memset(pointer, value, bytes);
+  return cudaSuccess;
+}
+
+void __syncthreads() {
+  arrive_and_wait(block_barrier, block_size);
+}
+
+uint32_t __shfl_xor_sync(unsigned mask, uint32_t value, int lane_mask) {
+  require(mask == ~0u && lane_mask < kWarp, "a shuffle of part of a warp, or beyond one");
+  const unsigned slot = current().shuffles++ % 2;
+  current().offered[slot] = value;
+  arrive_and_wait(warp_barriers[threadIdx.x / kWarp], kWarp);
+  return fibers[threadIdx.x ^ lane_mask].offered[slot];
+}
+
+void __pipeline_memcpy_async(void* to, const void* from, size_t bytes) {
+  require((reinterpret_cast<uintptr_t>(to) | reinterpret_cast<uintptr_t>(from)) % bytes == 0,
+          "a misaligned asynchronous copy");
+  current().issued.push_back({to, from, bytes});
+}
+
+void __pipeline_commit() {
+  Fiber& fiber = current();
+  fiber.committed.insert(fiber.committed.end(), fiber.issued.begin(), fiber.issued.end());
+  fiber.issued.clear();
+}
+
+void __pipeline_wait_prior(size_t pending) {
+  require(pending == 0, "a partial wait, which is not emulated");
+  for (const Copy& copy : current().committed) std::memcpy(copy.to, copy.from, copy.bytes);
+  current().committed.clear();
+}

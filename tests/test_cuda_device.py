@@ -1,0 +1,156 @@
+"""What only a real GPU can show."""
+
+import subprocess
+import sys
+from functools import partial
+
+import pytest
+import torch
+from conftest import needs_cuda
+from support import (
+    ALL_TYPES,
+    FLOATS,
+    assert_equal,
+    channels_last,
+    function,
+    sample,
+    with_gradient,
+)
+
+import torchpool.functional as F
+
+pytestmark = [pytest.mark.cuda, needs_cuda]
+
+# Spatial sizes and arguments that, with the layouts below, reach each walk and access.
+SLIDING = [
+    *(((999,), (k, s, 1)) for k, s in [(2, 2), (3, 1), (3, 2), (3, 3), (4, 4), (25, 1), (300, 1)]),
+    *(((29, 37), (k, s, k // 2)) for k, s in [(2, 2), (3, 1), (3, 2), (5, 1), (4, 3), (13, 1)]),
+    *(((9, 14, 15), (k, s, k // 2)) for k, s in [(2, 2), (3, 1), (3, 2), (7, 1)]),
+    ((20, 1500), (3, 1, 1)),
+    ((70, 70), (33, 33, 0)),
+]
+ADAPTIVE = [((7, 7), (1,)), ((300, 301), (1,)), ((64, 64), (6,)), ((2,), (500,))]
+POOLS = [
+    pytest.param(prefix + kind, size, arguments, id=f"{prefix}{kind}-{size}-{arguments}")
+    for prefix, problems in [("", SLIDING), ("adaptive_", ADAPTIVE)]
+    for kind in ["max_pool", "avg_pool"]
+    for size, arguments in problems
+]
+
+
+def misaligned(tensor):
+    flat = tensor.new_empty(tensor.numel() + 1)
+    return flat[1:].as_strided(tensor.shape, tensor.stride()).copy_(tensor)
+
+
+def layouts(size, dtype):
+    planar = sample((3, 32, *size), dtype, "cuda")
+    interleaved = channels_last(planar)
+    odd = channels_last(planar[:, :5])
+    return [planar, interleaved, odd, misaligned(planar), misaligned(interleaved)]
+
+
+def pooling(family, size, arguments):
+    options = {} if "avg" in family else {"return_indices": True}
+    return lambda input: function(family, len(size))(input, *arguments, **options)
+
+
+@pytest.mark.parametrize("dtype", ALL_TYPES, ids=str)
+@pytest.mark.parametrize(("family", "size", "arguments"), POOLS)
+def test_agrees_with_the_cpu(family, size, arguments, dtype):
+    if dtype == torch.bool and "avg" in family:
+        pytest.skip("bool has no average")
+    pool = pooling(family, size, arguments)
+    run = partial(with_gradient, pool) if dtype in FLOATS else pool
+    for input in layouts(size, dtype):
+        if dtype in FLOATS and "avg" in family:
+            torch.testing.assert_close(run(input), run(input.cpu()), check_device=False)
+        else:
+            # The gradients are sums of quarters, which are exact.
+            assert_equal(run(input), run(input.cpu()))
+
+
+@pytest.mark.parametrize(("family", "size", "arguments"), POOLS)
+def test_repeats_bit_for_bit_in_deterministic_mode(family, size, arguments, request):
+    request.addfinalizer(partial(torch.use_deterministic_algorithms, False))
+    torch.use_deterministic_algorithms(True)
+    pool = pooling(family, size, arguments)
+    for input in layouts(size, torch.float32):
+        result = pool(input.normal_())
+        grad_output = torch.randn_like(result[0] if isinstance(result, tuple) else result)
+        first = with_gradient(pool, input, grad_output)
+        for _ in range(3):
+            assert_equal(with_gradient(pool, input, grad_output), first)
+
+
+def everything(input):
+    """Calls every kernel file, and everything that takes a workspace."""
+    values, indices = F.max_pool2d(input, 9, 1, 4, return_indices=True)
+    return (
+        F.max_unpool2d(values, indices, 9, 1, 4),
+        F.max_pool2d_grad(values, input, 9, 1, 4),
+        F.avg_pool2d_grad(F.avg_pool2d(input, 9, 1, 4), input, 9, 1, 4),
+        F.global_avg_pool2d(input),
+        F.dilate(input, (1, 1, 2, 3)),
+    )
+
+
+def test_cuda_graphs_capture_and_replay():
+    input = torch.randn(1, 2, 300, 300, device="cuda")
+    everything(input)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        results = everything(input)
+    input.normal_()
+    graph.replay()
+    assert_equal(results, everything(input))
+
+
+def test_runs_on_the_current_stream():
+    data = torch.randn(1, 2, 300, 300, device="cuda")
+    expected, input, stream = everything(data), torch.zeros_like(data), torch.cuda.Stream()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        # A kernel on another stream would run during the wait, and read the zeros.
+        torch.cuda._sleep(2_000_000_000)
+        results = everything(input.copy_(data))
+    stream.synchronize()
+    assert_equal(results, expected)
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_runs_on_the_tensors_device():
+    input = torch.randn(1, 2, 300, 300, device="cuda:0")
+    assert_equal(everything(input.to("cuda:1")), everything(input))
+
+
+def test_a_bad_unpool_index_is_a_device_side_assertion():
+    # It leaves the GPU unusable to its process.
+    code = """if True:
+        import torch, torchpool.functional as F
+        values = torch.ones(1, 1, 2, device="cuda")
+        F.max_unpool1d(values, torch.tensor([[[0, 4]]], device="cuda"), 2).cpu()
+    """
+    process = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert process.returncode != 0
+    assert "indices must be -1 or within the output" in process.stdout + process.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shape", [(9, 16384, 16384), (1, 49152, 49152)])
+def test_more_than_2_to_the_31_elements(shape):
+    if torch.cuda.get_device_properties(0).total_memory < 32 << 30:
+        pytest.skip("needs 32 GB of GPU memory")
+    input = torch.ones(shape, dtype=torch.bfloat16, device="cuda")
+    input[-1, -1, -1] = 5
+    (values, indices), gradient = with_gradient(
+        partial(F.max_pool2d, kernel_size=2, return_indices=True),
+        input,
+        torch.ones_like(input[:, ::2, ::2]),
+    )
+    assert values.count_nonzero() == gradient.count_nonzero() == input.numel() // 4
+    assert (values[-1, -1, -1], gradient[-1, -1, -1]) == (5, 1)
+    assert indices[-1, -1, -1] == input[0].numel() - 1
+    assert F.avg_pool2d(input, 2)[-1, -1, -2:].tolist() == [1, 2]
+    assert F.global_max_pool2d(input).flatten().tolist() == [1] * (shape[0] - 1) + [5]
+    assert F.global_avg_pool2d(input).flatten().tolist() == [1] * shape[0]

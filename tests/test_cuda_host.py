@@ -1,0 +1,243 @@
+"""The CUDA kernels and their selection, on the emulated GPU of cuda_host."""
+
+import itertools
+import random
+import shutil
+import sys
+
+import cuda_host
+import pytest
+from cuda_host import Failure, adaptive, case, sliding
+
+pytestmark = [
+    pytest.mark.integration,
+    pytest.mark.skipif(sys.platform != "linux", reason="the harness needs Linux and g++"),
+]
+
+FLOATS = ["float32", "float64", "float16", "bfloat16"]
+INTEGERS = ["uint8", "int8", "int16", "int32", "int64"]
+TYPES = {
+    "max": [*FLOATS, *INTEGERS, "bool"],
+    "max_taps": [*FLOATS, *INTEGERS, "bool"],
+    "avg": [*FLOATS, *INTEGERS],
+    "avg_transpose": FLOATS,
+    "scatter": FLOATS,
+    "gather": FLOATS,
+}
+ONE_PER_WIDTH = ["uint8", "bfloat16", "float32", "int64"]
+NO_32_BIT_OFFSETS = {"max_offset": 8}
+# With these, small problems are planned as large ones are.
+AS_IF_LARGE = {"busy_threads": 1, "tile_bytes": 4096}
+
+
+@pytest.fixture(scope="module")
+def harness():
+    return cuda_host.build()
+
+
+def any_options(rng):
+    return {
+        "minimum": rng.random() < 0.5,
+        "count_padding": rng.random() < 0.5,
+        "divisor": rng.choice([0, 0, 0, 0, 3, -1]),
+    }
+
+
+def layouts(dtype):
+    """Planar at any alignment, whole vectors of channels, and an odd count of them."""
+    return [
+        {"outer": 9, "misaligned": 7},
+        {"outer": 2, "inner": 16 if dtype == "uint8" else 8},
+        {"outer": 2, "inner": 3},
+    ]
+
+
+def pooling_cases():
+    rng = random.Random(0)
+    fixed = [
+        *([sliding(89, k, s, 1, ceil=True)] for k, s in [(2, 2), (3, 1), (3, 2), (3, 3)]),
+        *(
+            [*depth, sliding(16, k, s, 1, 2), sliding(7, k, s, k // 2, ceil=True)]
+            for depth, windows in [
+                ([], [(2, 2), (3, 1), (3, 2), (5, 1)]),
+                ([sliding(3, 2, 2, 0, 1)], [(2, 2), (3, 1), (3, 2)]),
+            ]
+            for k, s in windows
+        ),
+    ]
+    general = [
+        [sliding(70, 9, 1, 4, 3)],
+        [sliding(9, 2, 3, 2, dilation=2), sliding(11, 3, 2, 1, ceil=True)],
+        [sliding(13, 7, 1, 3), sliding(12, 6, 1, 2, 3)],
+        [adaptive(9, 4), adaptive(5, 7)],
+        [adaptive(17, 1), adaptive(19, 1)],
+    ]
+    for operation, dtypes in TYPES.items():
+        for dtype in dtypes:
+            tuned = dtype in ("float32", "float16", "bfloat16") and operation != "gather"
+            for axes, layout in itertools.product(general + fixed * tuned, layouts(dtype)):
+                yield case(operation, dtype, *axes, **layout, **AS_IF_LARGE, **any_options(rng))
+            for axes in general[1:3]:
+                yield case(operation, dtype, *axes, inner=2, **NO_32_BIT_OFFSETS)
+            yield case(operation, dtype, *general[0], outer=13)
+            # One window too many for a thread to add up.
+            yield case(operation, dtype, adaptive(1, 129), outer=2)
+            yield case(operation, dtype, adaptive(129, 1), outer=2, inner=3)
+
+
+def separated_average_cases():
+    """The first and last passes of a 16-bit average convert, so they have kernels of their own."""
+    line, short = sliding(15, 9, 1, 4), sliding(5, 3, 1, 1)
+    huge = sliding(3, 300, 1, 299), sliding(300, 300, 1, 2)
+    for operation, dtype in itertools.product(["avg", "avg_transpose"], ["float16", "bfloat16"]):
+        for axes in [(line, line), (short, line), (line, short), (short, short, line)]:
+            for layout in layouts(dtype):
+                yield case(operation, dtype, *axes, **layout, **AS_IF_LARGE)
+        # With one column, the last pass is planar too.
+        yield case(operation, dtype, sliding(70, 25, 1, 12), adaptive(4, 1), outer=9)
+        yield case(operation, dtype, sliding(70, 25, 1, 12), adaptive(1, 4), outer=9)
+        for axes in itertools.permutations([huge[operation == "avg"], line]):
+            yield case(operation, dtype, *axes, count_padding=True)
+        yield case(operation, dtype, sliding(40, 40, 1, 20, dilation=2), line)
+
+
+def elementwise_cases():
+    for limits in [{}, NO_32_BIT_OFFSETS | {"max_blocks": 1}]:
+        axes = sliding(4, 2, 1, 2, dilation=3), sliding(9, 3, 2, 1, ceil=True), sliding(9, 2, 2)
+        yield case("indices", "int64", *axes, outer=3, inner=3, **limits)
+        for dtype in ONE_PER_WIDTH:
+            for operation in ["unpool", "unpool_transpose"]:
+                yield case(operation, dtype, outer=3, pooled=150, unpooled=201, inner=3, **limits)
+            for lengths, steps in [((2,), (9,)), ((3, 40, 5), (2, 1, 3)), ((9, 2, 37), (4, 3, 1))]:
+                for misaligned in [0, 3]:
+                    shape = {"lengths": lengths, "steps": steps, "misaligned": misaligned}
+                    yield case("dilate", dtype, **shape, **limits)
+
+
+def test_every_compiled_kernel_matches_the_reference(harness):
+    launches = harness.run([*pooling_cases(), *separated_average_cases(), *elementwise_cases()])
+    reached = {launch.kernel for launches_of_case in launches for launch in launches_of_case}
+    assert sorted(set(harness.kernels.values()) - reached) == []
+
+
+def random_axis(rng, longest, window):
+    length = rng.randint(1, longest)
+    kind = rng.random()
+    if kind < 0.15 and not window:
+        return adaptive(length, rng.choice([1, 1, rng.randint(1, longest)]))
+    if kind < 0.25 and not window:
+        return sliding(length, 1)
+    kernel, stride = window or (rng.randint(1, longest), rng.choice([1, 1, 1, 2, 3, 7]))
+    dilation = 1 if window else rng.choice([1, 1, 1, 2, 3])
+    span = dilation * (kernel - 1) + 1
+    before = rng.choice([0, span // 2, rng.randint(0, span + 2)])
+    after = max(rng.choice([0, span // 2, rng.randint(0, span + 2)]), span - length - before)
+    return sliding(length, kernel, stride, before, after, dilation, ceil=rng.random() < 0.5)
+
+
+def random_case(rng, longest=(300, 22, 7), **options):
+    rank = rng.randint(1, 3)
+    window = rng.choice([None, None, None, (2, 2), (3, 1), (3, 2), (3, 3), (5, 1)])
+    axes = [random_axis(rng, longest[rank - 1], window) for _ in range(rank)]
+    operation = rng.choice(list(TYPES))
+    dtype = rng.choice(rng.choice([TYPES[operation], ["float32", "bfloat16"]]))
+    defaults = {
+        "outer": rng.choice([1, 2, 5]),
+        "inner": rng.choice([1, 1, 1, 1, 1, 2, 2, 8, 8, 72]),
+        "misaligned": rng.choice([0, 0, rng.randrange(8)]),
+        "max_offset": rng.choice([2**30, 2**30, 2**30, 2000, 200]),
+        "max_blocks": rng.choice([2**31 - 1, 2]),
+        "busy_threads": rng.choice([1, 1, 1024]),
+        "tile_bytes": rng.choice([700, 2048, 24576]),
+    }
+    return case(operation, dtype, *axes, **defaults | any_options(rng) | options)
+
+
+def test_random_problems_match_the_reference(harness):
+    rng = random.Random(0)
+    harness.run([random_case(rng) for _ in range(1500)])
+
+
+def test_random_large_problems_launch_within_a_gpus_limits(harness):
+    rng = random.Random(0)
+    usual = {"max_offset": 2**30, "busy_threads": 2**17, "tile_bytes": 24576, "dry": True}
+    sizes = itertools.product([(90, 20, 9), (9000, 300, 60), (2**29, 2**15, 2**9)], [1, 999])
+    harness.run([random_case(rng, n, outer=o, **usual) for n, o in sizes for _ in range(400)])
+
+
+@pytest.mark.parametrize(
+    ("operation", "axes", "inner"),
+    [
+        ("avg", [adaptive(700, 1), adaptive(700, 1)], 1),
+        ("avg", [adaptive(300_000, 1)], 3),
+        ("avg", [sliding(257, 128, 128), sliding(129, 128, 128)], 4),
+        ("avg", [sliding(16_006, 16_000)], 1),
+        ("avg_transpose", [adaptive(1, 100_000)], 1),
+    ],
+)
+def test_long_float32_sums_stay_accurate(harness, operation, axes, inner):
+    harness.run([case(operation, "float32", *axes, inner=inner, constant=True, busy_threads=1)])
+
+
+@pytest.mark.parametrize("operation", ["max_taps", "avg"])
+def test_teams_of_many_blocks_merge_in_several_rounds(harness, operation):
+    # A block holds 8 members of a team over 32 channels, and a member merges at most 128 parts.
+    limits = {"busy_threads": 2**20, "max_blocks": 3}
+    line = case(operation, "float32", adaptive(263_000, 1), inner=32, misaligned=1, **limits)
+    [launches] = harness.run([line])
+    assert len(launches) == 3
+
+
+@pytest.mark.parametrize("operation", TYPES)
+@pytest.mark.parametrize("kernel", [2**20, 2**30])
+def test_windows_that_are_nearly_all_padding_are_quick(harness, operation, kernel):
+    axis = sliding(9, kernel, 1, kernel // 2)
+    harness.run([case(operation, "float32", axis, axis, count_padding=True)])
+
+
+@pytest.mark.parametrize("operation", ["unpool", "unpool_transpose"])
+@pytest.mark.parametrize("index", [-2, 6, 2**32])
+def test_unpool_asserts_on_a_bad_index(harness, operation, index):
+    with pytest.raises(Failure, match="indices must be -1 or within the output"):
+        harness.run([case(operation, "float32", pooled=3, unpooled=6, index=index)])
+
+
+def test_planted_off_by_one_errors_are_caught(harness, tmp_path):
+    plants = [
+        # A tile is loaded without its last row: a wrong value.
+        (
+            "problem.cuh",
+            "(last + this->pad_before) / this->stride + 1",
+            "(last + this->pad_before) / this->stride",
+            case("scatter", "float32", sliding(60, 3, 2), sliding(40, 3, 2), **AS_IF_LARGE),
+            r"result\[\d+\] is|AddressSanitizer",
+        ),
+        # One thread too many: an access past the end.
+        (
+            "strip_kernels.cuh",
+            "if (item < items)",
+            "if (item <= items)",
+            case("scatter", "float32", sliding(8, 2, 2), inner=4),
+            "AddressSanitizer: heap-buffer-overflow",
+        ),
+        # Taps are not checked for alignment: a misaligned wide load.
+        (
+            "reductions.cuh",
+            " && aligned(taps)",
+            "",
+            case("scatter", "float32", sliding(8, 2, 2), outer=64, inner=4, misaligned=4),
+            "misaligned address",
+        ),
+    ]
+    csrc = shutil.copytree(cuda_host.ROOT / "csrc", tmp_path / "csrc")
+    # One type is enough, and compiles in a quarter of the time.
+    edits = [("../dispatch.h", f"f({name}{{}});", "{}") for name in ["double", "Half", "BFloat16"]]
+    for name, right, wrong, *_ in edits + plants:
+        path = csrc / "cuda" / name
+        assert path.read_text().count(right) == 1
+        path.write_text(path.read_text().replace(right, wrong))
+    faulty = cuda_host.build_variant(csrc, "scatter_taps.cu")
+    for *_, line, symptom in plants:
+        harness.run([line])
+        with pytest.raises(Failure, match=symptom):
+            faulty.run([line])

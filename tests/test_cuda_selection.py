@@ -1,0 +1,114 @@
+"""Which CUDA kernels a problem launches, on what grid. The host harness records and checks the
+launches without running them, so the problems can be of any size."""
+
+import sys
+
+import cuda_host
+import pytest
+from cuda_host import adaptive, case, sliding
+
+pytestmark = [
+    pytest.mark.integration,
+    pytest.mark.skipif(sys.platform != "linux", reason="the harness needs Linux and g++"),
+]
+
+OPERATIONS = ["max", "max_taps", "avg", "avg_transpose", "scatter"]
+MULTIPROCESSORS = 132
+
+
+@pytest.fixture(scope="module")
+def launches():
+    harness = cuda_host.build()
+
+    def of(operation, *axes, dtype="float32", **options):
+        return harness.run([case(operation, dtype, *axes, dry=True, **options)])[0]
+
+    return of
+
+
+def is_wide(kernel):
+    return kernel.startswith("tile_kernel") or kernel.endswith((", 4>", ", 4, false>", ", true>"))
+
+
+@pytest.mark.parametrize("operation", OPERATIONS)
+@pytest.mark.parametrize("layout", [{"outer": 4096}, {"outer": 64, "inner": 64}])
+@pytest.mark.parametrize("length", [7, 17, 56, 147])
+@pytest.mark.parametrize("window", [(2, 2, 0), (3, 2, 1), (3, 1, 1), (5, 1, 2)])
+def test_common_windows_are_unrolled_and_wide(launches, operation, layout, length, window):
+    [launch] = launches(operation, *[sliding(length, *window)] * 2, **layout)
+    if (operation, window[0]) == ("scatter", 5):
+        assert "ColumnWalk" in launch.kernel
+        return
+    assert "FixedWalk<{}, {}, 2,".format(*window) in launch.kernel
+    assert is_wide(launch.kernel)
+
+
+@pytest.mark.parametrize(
+    "options", [{"inner": 66}, {"inner": 64, "misaligned": 1}, {"inner": 64, "misaligned": 2}]
+)
+def test_odd_channels_and_misaligned_tensors_take_scalars(launches, options):
+    [launch] = launches("avg", *[sliding(56, 2, 2)] * 2, outer=8, **options)
+    assert "FixedWalk" in launch.kernel
+    assert not is_wide(launch.kernel)
+
+
+@pytest.mark.parametrize("operation", ["max", "avg", "avg_transpose"])
+@pytest.mark.parametrize("kernel", [7, 63])
+def test_large_stride_1_windows_take_one_pass_per_axis(launches, operation, kernel):
+    passes = launches(operation, *[sliding(256, kernel, 1, kernel // 2)] * 2, outer=64)
+    assert ["LineWalk" in launch.kernel for launch in passes] == [True, True]
+
+
+@pytest.mark.parametrize("operation", OPERATIONS)
+@pytest.mark.parametrize(
+    ("length", "layout"),
+    [
+        (7, {"outer": 16384}),
+        (4096, {}),
+        (7, {"outer": 64, "inner": 2048}),
+        (512, {"inner": 32}),
+    ],
+)
+def test_global_pooling_fills_the_gpu(launches, operation, length, layout):
+    first = launches(operation, *[adaptive(length, 1)] * 2, **layout)[0]
+    assert first.blocks >= MULTIPROCESSORS
+    assert is_wide(first.kernel)
+
+
+@pytest.mark.parametrize("operation", OPERATIONS)
+def test_many_volumes_past_2_to_the_31_keep_32_bit_offsets(launches, operation):
+    axes = [sliding(1024, 3, 2, 1)] * 2
+    [few] = launches(operation, *axes, outer=8)
+    many = launches(operation, *axes, outer=5000)
+    assert len(many) == 5
+    assert {launch.kernel for launch in many} == {few.kernel}
+
+
+@pytest.mark.parametrize("operation", [*OPERATIONS, "gather"])
+@pytest.mark.parametrize(
+    "axes",
+    [
+        [sliding(2**31 + 5, 2, 2)],
+        [sliding(70_000, 3, 1, 1)] * 2,
+        [adaptive(2**40, 1)],
+        [adaptive(100_001, 50_000)],
+        [sliding(5, 2**31 - 1, 2**31 - 1, 2**31 - 1)] * 2,
+    ],
+)
+def test_huge_volumes_and_axes_take_64_bit_offsets(launches, operation, axes):
+    kernels = [launch.kernel for launch in launches(operation, *axes)]
+    assert kernels
+    assert all(", long, 1, false>" in k or k.startswith("gather_kernel<long") for k in kernels)
+
+
+@pytest.mark.parametrize(
+    ("operation", "axes", "options"),
+    [
+        ("avg", [sliding(2**21, 2, 2)] * 2, {}),
+        ("indices", [sliding(2**22, 2, 2)] * 2, {}),
+        ("unpool", [], {"pooled": 2**42, "unpooled": 2**44}),
+        ("dilate", [], {"lengths": (2**21, 2**21), "steps": (2, 2)}),
+    ],
+)
+def test_work_past_the_grid_limit_loops(launches, operation, axes, options):
+    assert {launch.blocks for launch in launches(operation, *axes, **options)} == {2**31 - 1}
