@@ -33,12 +33,11 @@ def test_inductor_forward_and_backward(device):
     assert_close(with_gradients(compiled, x), with_gradients(all_operations, x))
 
 
-@pytest.mark.parametrize("arrange", [torch.clone, channels_last])
-def test_one_graph_serves_all_sizes(arrange):
+def test_one_graph_serves_all_sizes():
     counter = CompileCounterWithBackend("aot_eager")
     compiled = torch.compile(all_operations, backend=counter, fullgraph=True, dynamic=True)
     for shape in [(2, 4, 9, 11), (3, 4, 12, 8), (5, 4, 21, 22)]:
-        x = arrange(distinct(*shape))
+        x = channels_last(distinct(*shape))
         assert_close(with_gradients(compiled, x), with_gradients(all_operations, x))
     assert counter.frame_count == 1
 

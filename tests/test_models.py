@@ -35,11 +35,11 @@ MODELS = {
         partial(torchvision.models.GoogLeNet, 10, False, init_weights=False),
         (1, 3, 49, 49),
     ),
-    "poolformer": (from_timm("poolformer_s12", layer_scale_init_values=1.0), (1, 3, 64, 64)),
+    "poolformer": (from_timm("poolformer_s12"), (1, 3, 64, 64)),
     "res2net": (from_timm("res2net50_48w_2s"), (1, 3, 49, 49)),
     "ssd": (ssd_backbone, (1, 3, 20, 20)),
     "video": (partial(torchvision.models.video.s3d, num_classes=10), (1, 3, 16, 32, 32)),
-    "timm_same": (from_timm("nest_tiny", img_size=64), (1, 3, 64, 64)),
+    "timm_same": (from_timm("nest_tiny", img_size=64, pad_type="same"), (1, 3, 64, 64)),
 }
 
 

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import Function
 from torch.autograd.forward_ad import _set_fwd_grad_enabled
+from torch.autograd.function import _SingleLevelFunction
 from torch.compiler import is_dynamo_compiling
 
 from torchpool import _portable, _sharding
@@ -41,11 +42,11 @@ class Derivative(Function):
     def record(cls, kernel: Operator, input: Tensor, *arguments: Any) -> Any:
         # Inside forward, grad mode would be off for the outer levels of a transform too.
         call = arguments, kernel(input, *arguments)
-        apply = super(Function, cls).apply  # type: ignore[misc]
-        if not torch._C._are_functorch_transforms_active():
-            return apply(input, call)
-        with enable_single_level_autograd_function():
-            return apply(input, call)
+        if torch._C._are_functorch_transforms_active():
+            with enable_single_level_autograd_function():
+                return _single_level(cls).apply(input, call)
+        # Function.apply would first look for transforms again, in Python.
+        return super(Function, cls).apply(input, call)  # type: ignore[misc]
 
     @classmethod
     def forward(cls, ctx: Any, input: Tensor, call: tuple[tuple[Any, ...], Any]) -> Any:
@@ -71,6 +72,15 @@ class Derivative(Function):
         # Autograd turns forward mode off here, which would zero the outer jvp of a nested pair.
         with _set_fwd_grad_enabled(True):
             return cls.push_forward(tangents[0], *ctx.saved_tensors, *ctx.options)
+
+
+@functools.cache
+def _single_level(derivative: Any) -> Any:
+    """The same rules, in the kind of Function that torch.func runs within one level."""
+    rules = {
+        rule: staticmethod(getattr(derivative, rule)) for rule in ("forward", "backward", "jvp")
+    }
+    return type(derivative.__name__, (_SingleLevelFunction,), rules)
 
 
 def primitive(name: str, record: Operator) -> Operator:
