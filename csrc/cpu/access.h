@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "cpu/loaders.h"
+#include "cpu/pass.h"
 #include "cpu/reductions.h"
 
 namespace torchpool::cpu {
@@ -67,23 +68,41 @@ struct ScratchReader {
   }
 };
 
+template <class R>
+TORCHPOOL_INLINE typename R::V channel_divisor(const Pass& pass, int64_t channel) {
+  using V = typename R::V;
+  if (!R::kDivides || pass.channel_divisors == nullptr) return splat<V>(1);
+  return load<V>(static_cast<const typename R::Lane*>(pass.channel_divisors) + channel);
+}
+
 // One type for every destination: its branches are predicted, and it halves the kernels to compile.
 template <class R>
 struct Writer {
-  enum class To { Scratch, DividedScratch, Tensor, TensorAndIndices };
+  enum class To { Scratch, Tensor, TensorAndIndices };
+  // Dividing keeps the average of equal whole numbers exact. Gradients, which have many more
+  // results for each load, multiply by the reciprocal instead.
+  enum class Scaling { None, Divide, Multiply };  // With None, divisors are 1.
 
   R reduction;
   To to;
+  Scaling scaling;
   void* values;
   void* taps;
   int32_t first_index = 0;  // Index taps count from the tile's first element until they are stored.
 
-  TORCHPOOL_INLINE void write(int64_t at, typename R::State s,
-                              [[maybe_unused]] typename R::V divisor, int count) const {
+  // What `write` needs to know of a divisor.
+  TORCHPOOL_INLINE typename R::V scale(typename R::V divisor) const {
     if constexpr (R::kDivides) {
-      if (to != To::Scratch) s.value /= divisor;
+      if (scaling == Scaling::Multiply) return 1 / divisor;
     }
-    if (!R::kReadsTaps && to < To::Tensor) {
+    return divisor;
+  }
+
+  TORCHPOOL_INLINE void write(int64_t at, typename R::State s, [[maybe_unused]] typename R::V scale,
+                              int count) const {
+    if constexpr (R::kDivides)
+      s.value = scaling == Scaling::Divide ? s.value / scale : s.value * scale;
+    if (!R::kReadsTaps && to == To::Scratch) {
       store(static_cast<typename R::Lane*>(values) + at, s.value, count);
       if constexpr (R::kKeepsTaps) {
         store(static_cast<typename Scratch<R>::Tap*>(taps) + at, s.tap, count);

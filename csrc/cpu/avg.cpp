@@ -18,6 +18,7 @@ bool has_one_divisor(const Geometry& g, Divisor divisor) {
 template <class T>
 void fill_planes(int64_t planes, int64_t length, Math<T> divisor, Source values, T* output) {
   using V = Vec<Unsigned<sizeof(T)>>;
+  note_variant(Variant::FilledPlanes);
   const int64_t per_batch = planes / values.batches;
   parallel_for(planes * length, kParallelElements, [&](int64_t begin, int64_t end) {
     int64_t plane = begin / length, batch = plane / per_batch;
@@ -29,6 +30,7 @@ void fill_planes(int64_t planes, int64_t length, Math<T> divisor, Source values,
       auto* const run = reinterpret_cast<LaneOf<V>*>(output + at);
       const int64_t size = std::min(end, (plane + 1) * length) - at;
       for_each_vector<kLanesOf<V>>(0, size, [&](int64_t x, int count) TORCHPOOL_INLINE_LAMBDA {
+        prefetch_ahead_of(run + x);
         store(run + x, shares, count);
       });
       at += size;

@@ -1,89 +1,90 @@
-// A planar tile's W axis, cut into vectors of targets and laid out lane by lane.
+// A vector of targets along a planar tile's W axis, laid out lane by lane.
 #pragma once
 
 #include "cpu/access.h"
 #include "cpu/pass.h"
 #include "cpu/plan.h"
+#include "cpu/segments.h"
 
 namespace torchpool::cpu {
 
-// The kernels take `taps` steps through a row of sources, with all lanes together.
+// A kernel takes `steps` steps through a row of sources, with all lanes together. Padding is never
+// stored: lanes in it are loaded from whatever lies beside the row, and masked.
 template <class R>
 struct Column {
   using Bits = typename R::Bits;
 
-  int64_t x;      // The first target.
-  int64_t first;  // The source that the first step loads from.
-  int64_t end;    // Past the last source that any step loads.
-  int taps;
-  Bits count;     // A lane is real in `count` steps,
-  Bits skipped;   // after this many.
-  Bits real_tap;  // The tap of its first real step,
-  Bits tap;       // and that which step 0 would have.
-  Bits source;    // For Method::Permuted.
-  typename R::V divisor;
-};
+  int64_t x = 0;                 // The first target.
+  int64_t first = 0;             // Where step 0 loads from,
+  int64_t offsets[R::kLanes]{};  // and each lane's distance from there.
+  int64_t reach = R::kLanes;     // All loads stay this close to `first`.
+  int steps = 1;
+  bool needs_masks = false;
+  Bits skipped{};   // A lane is real after this many steps,
+  Bits count{};     // for this many.
+  Bits real_tap{};  // The tap of its first real step,
+  Bits tap{};       // and that which step 0 would have.
+  typename R::V divisor = splat<typename R::V>(1);
 
-template <class R>
-Column<R> make_column(const Pass& pass, Method method, int64_t x) {
-  using Bits = typename R::Bits;
-  const SpanTable& table = *pass.table[2];
-  const Mapping& mapping = table.mapping();
-  const Span* const spans = table.spans() + x;
-  const int width = std::min<int64_t>(R::kLanes, table.size());
-  const bool is_strided = method == Method::Strided || method == Method::Doubling;
-  Column<R> column{x, method == Method::Permuted ? table.extent() : 0, 0, 1};
-  LaneOf<Bits> count[R::kLanes]{}, skipped[R::kLanes]{}, tap[R::kLanes]{}, source[R::kLanes]{};
-  typename R::Lane divisor[R::kLanes];
-  for (int i = 0; i < R::kLanes; ++i) {
-    divisor[i] = R::kDivides && i < width ? pass.divisor(2, x + i) : 1;
-    tap[i] = spans[i].tap;
-    if (spans[i].count == 0) continue;
-    count[i] = spans[i].count;
-    column.taps = std::max<int64_t>(column.taps, spans[i].count);
-    if (method == Method::Permuted) column.first = std::min(column.first, spans[i].first);
-    source[i] = spans[i].first - column.first;
-    if (const int64_t gap = spans[i].first - table.start(x + i); is_strided && gap > 0) {
-      skipped[i] = gap / mapping.step();
-    }
+  // Adjacent elements, each a window of its own.
+  Column() {
+    for (int i = 0; i < R::kLanes; ++i) offsets[i] = i;
   }
-  if (is_strided) column.first = table.start(x), column.taps = mapping.axis.kernel;
-  column.end = column.first + (column.taps - 1) * mapping.step() +
-               R::kLanes * (is_strided ? mapping.stride() : 1);
-  column.count = load<Bits>(count);
-  column.skipped = load<Bits>(skipped);
-  column.real_tap = load<Bits>(tap);
-  column.tap = column.real_tap - column.skipped * splat<Bits>(table.tap_step());
-  column.source = load<Bits>(source);
-  column.divisor = load<typename R::V>(divisor);
-  return column;
-}
 
-// With Method::Strided, columns that touch no padding are alike, and `inner` stands for them all.
-template <class R>
-struct Columns {
-  std::vector<Column<R>> listed;
-  size_t listed_before_inner = 0;
-  Column<R> inner;
-  int64_t inner_count = 0;
-
-  void lay_out(const Pass& pass, Method method) {
+  Column(const Pass& pass, Method method, int64_t first_target) : Column() {
+    first = x = first_target;
+    const int width = std::min<int64_t>(R::kLanes, pass.length[2]);
+    if (R::kDivides && pass.divisors[2]) {
+      divisor =
+          generate<typename R::V>([&](int i) { return i < width ? pass.divisor(2, x + i) : 1; });
+    }
+    if (pass.table[2] == nullptr) return;
     const SpanTable& table = *pass.table[2];
     const Mapping& mapping = table.mapping();
-    listed.clear();
-    listed_before_inner = inner_count = 0;
-    for_each_vector<R::kLanes>(0, table.size(), [&](int64_t x, int count) {
-      const int64_t end = table.start(x + R::kLanes) + mapping.axis.span() - 1;
-      const bool is_inner = method == Method::Strided && count == R::kLanes && x % R::kLanes == 0 &&
-                            table.start(x) >= 0 && end <= table.extent();
-      if (!is_inner) {
-        listed.push_back(make_column<R>(pass, method, x));
-      } else if (inner_count++ == 0) {
-        inner = make_column<R>(pass, method, x);
-        listed_before_inner = listed.size();
-      }
-    });
+    const Span* const spans = table.spans() + x;
+    const bool is_strided = method == Method::Strided || method == Method::Doubling;
+    first = is_strided ? table.start(x) : table.extent();
+    if (is_strided) steps = mapping.axis.kernel;
+    for (int i = 0; i < width && !is_strided; ++i) {
+      if (spans[i].count > 0) first = std::min(first, spans[i].first);
+      steps = std::max<int64_t>(steps, spans[i].count);
+    }
+    LaneOf<Bits> gaps[R::kLanes]{};
+    for (int i = 0; i < R::kLanes; ++i) {
+      const int64_t offset = spans[i].count > 0 ? spans[i].first - first : 0;
+      offsets[i] = is_strided ? i * mapping.stride() : offset;
+      if (offset > offsets[i]) gaps[i] = (offset - offsets[i]) / mapping.step();
+      needs_masks |= i < width && spans[i].count < steps;
+    }
+    reach = (steps - 1) * mapping.step() + R::kLanes * (is_strided ? mapping.stride() : 1);
+    skipped = load<Bits>(gaps);
+    count = generate<Bits>([&](int i) { return spans[i].count; });
+    if constexpr (R::kKeepsTaps || R::kReadsTaps) {
+      real_tap = generate<Bits>([&](int i) { return spans[i].tap; });
+      tap = real_tap - skipped * splat<Bits>(table.tap_step());
+    }
+  }
+
+  std::optional<Shift> shift_to(const Column& other) const {
+    const auto same = [](const auto& a, const auto& b) {
+      return std::memcmp(&a, &b, sizeof(a)) == 0;
+    };
+    const Bits tap_shift = other.real_tap - real_tap;
+    if (!same(offsets, other.offsets) || !same(skipped, other.skipped) ||
+        !same(count, other.count) || !same(divisor, other.divisor) ||
+        !same(tap_shift, splat<Bits>(tap_shift[0]))) {
+      return std::nullopt;
+    }
+    return Shift{other.first - first, other.x - x, as_signed(tap_shift)[0]};
   }
 };
+
+template <class R>
+void list_columns(const Pass& pass, Method method, std::vector<Column<R>>& columns) {
+  columns.clear();
+  columns.reserve(ceil_div(pass.length[2], R::kLanes));
+  for_each_vector<R::kLanes>(0, pass.length[2],
+                             [&](int64_t x, int) { columns.emplace_back(pass, method, x); });
+}
 
 }  // namespace torchpool::cpu

@@ -35,6 +35,7 @@ class Doubler {
 
  public:
   void lay_out(const Pass& pass) {
+    list_columns(pass, Method::Doubling, columns_);
     const SpanTable& table = *pass.table[2];
     levels_ = plan_levels(table.mapping().axis.kernel, !R::kIsSum);
     pitch_ = table.size() + table.mapping().axis.span() - 1;
@@ -49,12 +50,15 @@ class Doubler {
   }
 
   template <class Reader>
-  void run(const Pass& pass, const Columns<R>& columns, const Reader reader,
-           const Writer<R> writer) {
+  void run(const Pass& pass, const Reader reader, const Writer<R> writer) {
     const int64_t per_plane = pass.rows.size(), total = pass.planes * per_plane;
     const SpanTable& table = *pass.table[2];
     const int count = std::min<int64_t>(table.size(), R::kLanes);
+    const Column<R>* const columns = columns_.data();
+    const Column<R>* const columns_end = columns + columns_.size();
+    const int64_t extent = table.extent();
     typename R::Lane* const line = line_.values() - table.start(0);
+    Lookahead source_ahead = pass.source_ahead, target_ahead = pass.target_ahead;
     for (int64_t done = 0; done < total; done += batch_) {
       const int64_t rows = std::min(batch_, total - done);
       const auto for_each_row = [&](const auto& f) TORCHPOOL_INLINE_LAMBDA {
@@ -66,23 +70,25 @@ class Doubler {
       };
       for_each_row([&](int64_t at, int64_t plane, const Row& row) TORCHPOOL_INLINE_LAMBDA {
         const int64_t source = plane * pass.source.plane + row.terms[0].offset;
-        for_each_vector<R::kLanes>(
-            0, table.extent(), [&](int64_t x, int n) TORCHPOOL_INLINE_LAMBDA {
-              store(line + at + x, reader.read(Bounded{{}, reader.end}, source + x).value, n);
-            });
+        for_each_vector<R::kLanes>(0, extent, [&](int64_t x, int n) TORCHPOOL_INLINE_LAMBDA {
+          source_ahead.advance<1>();
+          store(line + at + x, reader.read(Bounded{{}, reader.end}, source + x).value, n);
+        });
       });
       double_up(rows * pitch_, pass.step(2));
       const ScratchReader<R> windows(windows_);
       for_each_row([&](int64_t at, int64_t plane, const Row& row) TORCHPOOL_INLINE_LAMBDA {
         const int64_t target = plane * pass.target.plane + row.target;
         const auto divisor = splat<typename R::V>(R::kDivides ? row.divisor : 1);
-        for (const Column<R>& column : columns.listed) {
+        for (const Column<R>* it = columns; it != columns_end; ++it) {
+          const Column<R>& column = *it;
           State state = R::term(windows.read(Contiguous{}, at + column.x), column.tap);
           if constexpr (R::kKeepsTaps) {
             // Padding ties with -inf, and then the first real element is the one.
             state.tap = (Bits)larger(as_signed(state.tap), as_signed(column.real_tap));
           }
-          writer.write(target + column.x, state, column.divisor * divisor, count);
+          target_ahead.advance<1>();
+          writer.write(target + column.x, state, writer.scale(column.divisor * divisor), count);
         }
       });
     }
@@ -134,6 +140,7 @@ class Doubler {
     }
   }
 
+  std::vector<Column<R>> columns_;
   std::vector<Level> levels_;
   int64_t pitch_ = 0, batch_ = 0;
   Scratch<R> line_, windows_;

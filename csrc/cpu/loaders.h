@@ -2,7 +2,6 @@
 #pragma once
 
 #include "cpu/simd.h"
-#include "cpu/spans.h"
 
 namespace torchpool::cpu {
 
@@ -37,10 +36,15 @@ struct Bounded : InOrder {
   }
 };
 
-// Lane i is element source[i] of a contiguous vector.
+// The others are made from each lane's offset and the bounds of the source, and use what they need.
+
+// The offsets lie within one vector.
 template <class Bits>
 struct Permuted : InOrder {
   Bits source;
+
+  Permuted(const int64_t* offsets, int64_t, int64_t)
+      : source(generate<Bits>([offsets](int i) { return offsets[i]; })) {}
 
   template <class V, class T>
   TORCHPOOL_INLINE V get(const T* data, int64_t at) const {
@@ -59,23 +63,34 @@ struct Permuted : InOrder {
   }
 };
 
-// Lane i is the element at spans[i].first, or some element if that lies at or after `end`.
+// Any offsets. A lane that would be read from outside the source gets its first element instead.
+template <int kLanes>
 struct Gathered : InOrder {
-  const Span* spans;
-  int64_t end;
+  int64_t offsets[kLanes], begin;
+  uint64_t size;
+
+  Gathered(const int64_t* lane_offsets, int64_t begin, int64_t end)
+      : begin(begin), size(end - begin) {
+    for (int i = 0; i < kLanes; ++i) offsets[i] = lane_offsets[i] - begin;
+  }
 
   template <class V, class T>
   TORCHPOOL_INLINE V get(const T* data, int64_t at) const {
-    return generate<V>([&](int i) { return data[std::min(at + spans[i].first, end - 1)]; });
+    return generate<V>([&](int i) TORCHPOOL_INLINE_LAMBDA {
+      const uint64_t index = at + offsets[i];
+      return (data + begin)[index < size ? index : 0];
+    });
   }
 };
 
 // Every kStride-th of kStride * kLanes elements. No lane crosses a 16-byte block, which is slow.
 template <int kStride, int kLanes, class Element>
 struct Strided {
-  static constexpr int kBlock = kLanes * 16 / kVectorBytes;
+  static constexpr int kBlock = kBlockLanes<kLanes>;
   // Two bfloat16 fill a float lane, so a shift selects the even ones.
   static constexpr bool kShifts = kStride == 2 && std::is_same_v<Element, BFloat16>;
+
+  Strided(const int64_t*, int64_t, int64_t) {}
 
   // The lane that serves output i.
   static constexpr int lane_of(int i) {
@@ -94,11 +109,6 @@ struct Strided {
   };
   struct Arrange {
     static constexpr int source(int lane) { return output_of(lane); }
-  };
-  struct EvenInBlock {
-    static constexpr int source(int i) {
-      return i / kBlock * kBlock + i * 2 % kBlock + (i % kBlock < kBlock / 2 ? 0 : kLanes);
-    }
   };
   template <int kVector>
   struct TakeFrom {
@@ -143,7 +153,7 @@ struct Strided {
                                     (__m256i)((Vec<uint32_t>)b & 0xffff));
     }
 #endif
-    return shuffle<EvenInBlock>(a, b);
+    return shuffle<EveryOtherInBlock<kLanes, 0>>(a, b);
   }
 };
 

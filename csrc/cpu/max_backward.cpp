@@ -7,13 +7,16 @@ namespace torchpool::cpu {
 void CpuKernels::scatter_taps(const Geometry& g, DType dtype, const void* values, const void* taps,
                               void* output) const {
   // Asking each window that holds an element beats scattering only while there are few of them.
-  constexpr double kMaxWindowsPerElement = 9;
+
   double windows = 1, outputs_per_input = 1;
   for (const Axis& axis : g.axes) {
     windows *= Mapping(axis, /*transposed=*/true).longest();
     outputs_per_input *= static_cast<double>(axis.output) / axis.input;
   }
-  if (g.index_taps || windows > kMaxWindowsPerElement || outputs_per_input < 1.0 / 32) {
+  // With both dilation and stride, neighbours along W lie in windows far apart.
+  const Axis& w = g.axes[kAxes - 1];
+  const bool needs_gathers = g.inner == 1 && w.dilation > 1 && w.stride > 1;
+  if (g.index_taps || needs_gathers || windows > kMaxDirectTerms || outputs_per_input < 1.0 / 32) {
     return scatter_by_address(g, dtype, values, taps, output);
   }
   with_float_type(dtype, [&](auto element) {

@@ -29,4 +29,23 @@ void Pass::list_rows() {
   }
 }
 
+std::optional<Shift> Pass::shift_between_rows(int64_t i, int64_t j) const {
+  const Row &a = rows[i], &b = rows[j];
+  if (a.count != b.count || a.divisor != b.divisor) return std::nullopt;
+  Shift shift{0, b.target - a.target, 0};
+  for (int r = 0; r < a.count; ++r) {
+    const Shift next{b.terms[r].offset - a.terms[r].offset, shift.target,
+                     b.terms[r].tap - a.terms[r].tap};
+    if (r > 0 && next != shift) return std::nullopt;
+    shift = next;
+  }
+  return shift;
+}
+
+std::optional<Shift> Pass::shift_between_pixels(int64_t i, int64_t j) const {
+  const Span a = span(2, i), b = span(2, j);
+  if (a.count != b.count || divisor(2, i) != divisor(2, j)) return std::nullopt;
+  return Shift{(b.first - a.first) * source.axis[2], (j - i) * target.axis[2], b.tap - a.tap};
+}
+
 }  // namespace torchpool::cpu

@@ -3,6 +3,8 @@
 
 #include <vector>
 
+#include "cpu/lookahead.h"
+#include "cpu/segments.h"
 #include "cpu/spans.h"
 
 namespace torchpool::cpu {
@@ -37,6 +39,9 @@ struct Pass {
   // W's share, when the "channels" are a planar tile's W.
   const void* channel_divisors;
 
+  // Kernels move these on as they go.
+  mutable Lookahead source_ahead, target_ahead;
+
   std::vector<Row> rows;
   std::vector<Term> terms;
 
@@ -50,6 +55,9 @@ struct Pass {
 
   // Fills `rows` and `terms` from the D and H axes.
   void list_rows();
+
+  std::optional<Shift> shift_between_rows(int64_t i, int64_t j) const;
+  std::optional<Shift> shift_between_pixels(int64_t i, int64_t j) const;
 };
 
 }  // namespace torchpool::cpu

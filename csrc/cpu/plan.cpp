@@ -12,14 +12,15 @@ namespace {
 constexpr int kW = kAxes - 1;
 constexpr int kInner = kAxes;
 
-constexpr double kScratchBytes = 128 << 10;    // A tile's states between passes, well inside L2.
+constexpr double kScratchBytes = 256 << 10;    // A tile's states between passes, well inside L2.
 constexpr double kPlaneGroupBytes = 16 << 10;  // Small planes go through the passes inside L1.
 constexpr double kTasks = 64;                  // Enough for the cores of a large machine.
 constexpr int64_t kMaxTableLength = 2048;
-constexpr int kMaxDirectTerms = 16;
 
-// Costs are rough counts of vector merges for one plane; only their order matters.
-constexpr double kStoreCost = 2;
+// Costs are rough counts of instructions for one plane; only their order matters.
+double store_cost(const Problem& problem) {
+  return 4 + problem.merge_cost / 2.0;
+}
 
 struct Choice {
   Method method;
@@ -35,22 +36,28 @@ Choice choose_planar(const Problem& problem, double rows, bool reduces_w_alone) 
   const Mapping w = problem.mapping(kW);
   const double lanes = problem.lanes, targets = w.targets(), longest = w.longest();
   const double columns = std::ceil(targets / lanes), span = w.axis.span();
-  const auto per_column = [&](double terms) { return columns * (rows * terms + kStoreCost); };
+  const double read = problem.read_cost, merge = problem.merge_cost, store = store_cost(problem);
+  const auto per_column = [&](double steps, double cost) {
+    return columns * (rows * steps * cost + store);
+  };
   const bool is_short = longest <= kMaxChain;
 
-  // Always possible, with one lane at work.
-  Choice best{Method::Blocked, targets * (rows * longest + 4 * kStoreCost)};
-  best.consider(is_short, Method::Gathered, per_column(longest * lanes * 0.75));
+  Choice best{Method::Gathered, is_short ? per_column(longest, read + 4 * lanes) : HUGE_VAL};
   best.consider(is_short && w.transposed && w.axis.dilation == 1 &&
                     (!w.axis.adaptive || w.sources() <= w.targets()),
-                Method::Permuted, per_column(longest * 1.5));
+                Method::Permuted, per_column(longest, read + 2));
+  const double loop = w.axis.kernel > 5 || w.step() > 1 ? 3 : 0;
   best.consider(w.axis.kernel <= kMaxChain && w.stride() >= 1 &&
                     w.stride() <= max_lane_stride(problem.lanes, kVectorBytes),
-                Method::Strided, per_column(w.axis.kernel * (0.75 + 0.25 * w.stride())));
+                Method::Strided, per_column(w.axis.kernel, read + w.stride() - 1 + loop));
   if (!problem.is_separable) return best;
-  best.consider(w.step() == 1, Method::Wide, targets * (rows * (longest / lanes + 1.5) + 2));
+  // Always possible, with one lane at work.
+  best.consider(true, Method::Blocked, targets * (rows * longest * (read + 6) + 60));
+  best.consider(w.step() == 1, Method::Wide,
+                targets * (rows * (std::ceil(longest / lanes) * read + 12) + 20));
   best.consider(reduces_w_alone && w.stride() == 1 && span <= 4.0 * w.sources(), Method::Doubling,
-                (targets + span) / lanes * (2 * std::log2(w.axis.kernel) + kStoreCost));
+                columns * (read + 3 * store) +
+                    (targets + span) / lanes * 1.5 * std::log2(w.axis.kernel) * merge);
   return best;
 }
 
@@ -69,11 +76,17 @@ Choice choose(const Problem& problem, int first, int last) {
   if (last == kW) terms *= w.longest();
   targets *= problem.is_planar() ? ceil_div(w.targets(), problem.lanes)
                                  : w.targets() * ceil_div(problem.geometry.inner, problem.lanes);
-  Choice best{terms <= kMaxDirectTerms ? Method::Direct : Method::Blocked,
-              targets * (terms + kStoreCost)};
+  const double cost = last == kW ? problem.read_cost : problem.merge_cost;
+  // Scratch is paid for by the pass that reads it. Planes stay in L1; pixels take more room.
+  const double store = store_cost(problem) + (last == kW ? 0 : (problem.is_planar() ? 6 : 24));
+  const bool is_direct = terms <= kMaxDirectTerms;
+  Choice best{is_direct ? Method::Direct : Method::Blocked,
+              targets * (terms * cost + store + (is_direct ? 0 : terms + 20))};
   const Mapping axis = problem.mapping(last);
   best.consider(problem.is_separable && first == last && (axis.step() == 1 || axis.stride() == 1),
-                Method::Scan, targets * (3.0 * axis.sources() / axis.targets() + 2 + kStoreCost));
+                Method::Scan,
+                targets * ((2.0 * axis.sources() / axis.targets() + 1) * (cost + 2) + store +
+                           2 * problem.merge_cost + 4));
   return best;
 }
 
@@ -83,25 +96,37 @@ Step make_step(int first, int last, Method method) {
   return step;
 }
 
-// All axes in one pass, or one pass for each. W goes first, which keeps ties in row-major order.
+// The first pass reduces W and maybe more, which keeps ties in row-major order. Any axis before
+// those gets a pass of its own.
 void choose_steps(const Problem& problem, Plan& plan) {
   if (problem.divides_sources) plan.steps[plan.step_count++] = {{}, Method::Direct};
-  Plan separate = plan;
-  double separate_cost = 0, rows = 1;
-  int first = kW;
-  for (int a = kW; a >= 0; --a) {
-    if (a < kW && problem.geometry.passes_through(a)) continue;
-    const Choice choice = choose(problem, a, a);
-    separate.steps[separate.step_count++] = make_step(a, a, choice.method);
-    separate_cost += choice.cost;
-    if (a < kW) rows *= problem.mapping(a).longest();
-    first = a;
+  const Plan start = plan;
+  double least = HUGE_VAL, rows = 1;
+  for (int first = kW; first >= 0; --first) {
+    if (first < kW && problem.geometry.passes_through(first)) continue;
+    if (first < kW && (rows *= problem.mapping(first).longest()) > kMaxChain) break;
+    Plan candidate = start;
+    double cost = 0;
+    for (int a = first, last = kW; a >= 0; last = --a) {
+      if (last < kW && problem.geometry.passes_through(a)) continue;
+      const Choice choice = choose(problem, a, last);
+      candidate.steps[candidate.step_count++] = make_step(a, last, choice.method);
+      cost += choice.cost;
+    }
+    if (cost <= least || !problem.is_separable) least = cost, plan = candidate;
   }
-  const Choice fused = choose(problem, first, kW);
-  if (problem.is_separable && (rows > kMaxChain || separate_cost < fused.cost)) {
-    plan = separate;
-  } else {
-    plan.steps[plan.step_count++] = make_step(first, kW, fused.method);
+  // Where lanes along W are costly, a sum shrinks D and H first.
+  const Mapping d = problem.mapping(0), h = problem.mapping(1), w = problem.mapping(kW);
+  if (!problem.is_planar() || !problem.is_sum || problem.transposed) return;
+  const Choice along_w = choose_planar(problem, 1, true);
+  const double terms = static_cast<double>(d.longest()) * h.longest();
+  const double cost = ceil_div(w.sources(), problem.lanes) * (terms * problem.read_cost + 20) +
+                      (terms > kMaxDirectTerms ? 200 : 0) + along_w.cost;
+  if (along_w.method != Method::Strided && terms <= kMaxChain * 16 &&
+      cost * d.targets() * h.targets() < least) {
+    plan.step_count = 2;
+    plan.steps[0] = make_step(0, 1, terms > kMaxDirectTerms ? Method::Blocked : Method::Direct);
+    plan.steps[1] = make_step(kW, kW, along_w.method);
   }
 }
 
@@ -128,16 +153,20 @@ int64_t halved(const Problem& problem, int dim, int64_t length) {
 // How much slower the whole gets when a tile is cut along `dim`: neighbours read some sources
 // twice, and short runs of memory defeat the prefetcher.
 double cut_penalty(const Problem& problem, const Extents& tile, const Extents& cut, int dim) {
-  constexpr double kRunStartElements = 32;
+  constexpr double kRunStartElements = 96;
   double run = 1;
   for (int d = dim; d <= kInner; ++d) run *= cut.length[d];
   const double reread =
       footprint(problem, cut) * tile.length[dim] / (footprint(problem, tile) * cut.length[dim]);
-  return reread * (1 + kRunStartElements / run);
+  // With a longer dimension outside the cut, the tile is no longer one run that can be prefetched.
+  bool breaks_run = false;
+  for (int d = 0; d < dim; ++d) breaks_run |= problem.mapping(d).reach(tile.length[d]) > 1;
+  breaks_run &=
+      tile.length[dim] == (dim == kInner ? problem.geometry.inner : problem.mapping(dim).targets());
+  return reread * (breaks_run ? 1.25 : 1) * (1 + kRunStartElements / run);
 }
 
 void choose_tile(const Problem& problem, Plan& plan) {
-  constexpr double kMaxPenalty = 1.6;
   Extents& tile = plan.tile;
   for (int a = 0; a < kAxes; ++a) tile.length[a] = problem.mapping(a).targets();
   tile.length[kInner] = problem.geometry.inner;
@@ -160,7 +189,12 @@ void choose_tile(const Problem& problem, Plan& plan) {
 
   while (footprint(problem, tile) > budget) {
     Extents best = tile;
-    double least = kMaxPenalty;
+    // Only leaving the cache, or leaving cores idle, justifies much more work.
+    const double size = footprint(problem, tile);
+    const bool is_urgent =
+        (plan.step_count > 1 && size * problem.state_bytes > 4 * kScratchBytes) || size > total / 8;
+    const double most_penalty = is_urgent ? 1.6 : 1.2;
+    double least = most_penalty;
     for (int dim = 0; dim <= kInner; ++dim) {
       Extents cut = tile;
       cut.length[dim] = halved(problem, dim, tile.length[dim]);
@@ -168,7 +202,7 @@ void choose_tile(const Problem& problem, Plan& plan) {
       const double penalty = cut_penalty(problem, tile, cut, dim);
       if (penalty < least) least = penalty, best = cut;
     }
-    if (least == kMaxPenalty) break;
+    if (least == most_penalty) break;
     tile = best;
   }
 
@@ -184,6 +218,7 @@ Plan make_plan(const Problem& problem) {
   Plan plan;
   choose_steps(problem, plan);
   choose_tile(problem, plan);
+
   return plan;
 }
 

@@ -7,17 +7,19 @@
 namespace torchpool::cpu {
 
 enum class Method {
-  // With inner = 1, and lanes along W:
-  Strided,   // planar.h: a small constant stride
-  Permuted,  // planar.h: the sources of neighbouring targets lie within one vector
-  Gathered,  // planar.h: any short windows
-  Wide,      // wide.h: lanes along each window
-  Doubling,  // doubling.h: long windows at stride 1
-  // With lanes along inner, or along W once that axis is done:
-  Direct,   // interleaved.h: short windows
-  Blocked,  // interleaved.h: long ones that hardly overlap
-  Scan,     // scan.h: long ones that do
+  // Sweeps of short windows (sweep.h):
+  Direct,    // lanes along inner, or along a W that this step leaves alone
+  Strided,   // lanes along W, at a small constant stride
+  Permuted,  // lanes along W, where the sources of neighbouring targets lie within one vector
+  Gathered,  // lanes along W, anywhere
+  // Long windows, in a file each:
+  Wide,      // along a planar W, hardly overlapping
+  Doubling,  // along a planar W, at stride 1
+  Blocked,   // along other axes, hardly overlapping
+  Scan,      // along other axes, overlapping
 };
+
+constexpr int kMaxDirectTerms = 9;
 
 // No float32 sum runs over more terms than this without a wider total.
 constexpr int kMaxChain = 64;
@@ -32,8 +34,10 @@ struct Problem {
   bool transposed = false;
   bool divides_sources = false;  // Each source is divided before the sum, in a step of its own.
   bool is_separable = true;
+  bool is_sum = false;  // The axes may go in any order.
   int lanes = 1;
   int state_bytes = 1;
+  int merge_cost = 1, read_cost = 1;  // See reductions.h.
 
   Mapping mapping(int a) const { return {geometry.axes[a], transposed}; }
   bool is_planar() const { return geometry.inner == 1; }
@@ -50,7 +54,8 @@ struct Plan {
   Step steps[kMaxSteps];
   Extents tile;    // In targets.
   int64_t planes;  // Of `outer`, to a tile.
-  int64_t grain;   // Tiles that are worth a thread.
+
+  int64_t grain;  // Tiles that are worth a thread.
 };
 
 Plan make_plan(const Problem& problem);

@@ -1,5 +1,6 @@
 // Operations that give one result for each tap.
 #include "cpu/cpu_kernels.h"
+#include "cpu/lookahead.h"
 #include "cpu/parallel.h"
 #include "cpu/tap_decoder.h"
 
@@ -28,10 +29,11 @@ void for_each_tap(const Geometry& g, const void* taps, const F& f) {
             decoder.seek(
                 {{z, y, x},
                  {z + 1, std::min(y + piece_height, height), std::min(x + piece_width, width)}});
-            decoder.for_each(
-                plane, 1, 0, g.inner,
-                [&](int64_t at, int64_t channel, int count, auto indices)
-                    TORCHPOOL_INLINE_LAMBDA { f(plane, at, channel, count, as_signed(indices)); });
+            decoder.for_each(plane, 1, 0, g.inner, 0,
+                             [=](int64_t at, int64_t channel, int count, auto indices, auto is_real)
+                                 TORCHPOOL_INLINE_LAMBDA {
+                                   f(plane, at, channel, count, as_signed(indices | ~is_real));
+                                 });
           }
         });
   });
@@ -41,8 +43,10 @@ void for_each_tap(const Geometry& g, const void* taps, const F& f) {
 
 void CpuKernels::taps_to_indices(const Geometry& g, const uint8_t* taps, int64_t* indices) const {
   for_each_tap(g, taps,
-               [=](int64_t, int64_t at, int64_t, int count, auto found)
-                   TORCHPOOL_INLINE_LAMBDA { store(indices + at, found, count); });
+               [=](int64_t, int64_t at, int64_t, int count, auto found) TORCHPOOL_INLINE_LAMBDA {
+                 prefetch_ahead_of(indices + at);
+                 store(indices + at, found, count);
+               });
 }
 
 void CpuKernels::gather_taps(const Geometry& g, DType dtype, const void* input, const void* taps,

@@ -1,11 +1,11 @@
 // Runs a reduction over every window of a problem, in either direction.
 #pragma once
 
+#include "cpu/blocked.h"
 #include "cpu/doubling.h"
-#include "cpu/interleaved.h"
 #include "cpu/parallel.h"
-#include "cpu/planar.h"
 #include "cpu/scan.h"
+#include "cpu/sweeper.h"
 #include "cpu/tile.h"
 #include "cpu/variants.h"
 #include "cpu/wide.h"
@@ -37,6 +37,8 @@ class Worker {
   void run(int64_t begin, int64_t end) {
     tiles_.for_each(begin, end, [&](bool changed) {
       if (changed) lay_out();
+
+      tiles_.aim(operands_.output, sizeof(Element));
       run_step(0, tensor_reader());
       if constexpr (!R::kReadsTaps) {
         for (int s = 1; s < plan_.step_count; ++s) {
@@ -56,7 +58,7 @@ class Worker {
     for (int s = 0; s < plan_.step_count; ++s) {
       Pass& pass = tiles_.passes[s];
       const Method method = plan_.steps[s].method;
-      if (method < Method::Direct && method != Method::Wide) columns_.lay_out(pass, method);
+      if (method <= Method::Gathered) sweepers_[s].lay_out(pass, method, problem_.is_planar());
       if (method == Method::Doubling) doubler_.lay_out(pass);
       if (const auto& divisors = tiles_.w_divisors(s);
           tiles_.has_w_as_channels(s) && !divisors.empty()) {
@@ -74,19 +76,22 @@ class Worker {
   }
 
   Writer<R> writer(int s) const {
+    using Scaling = typename Writer<R>::Scaling;
+    Scaling scaling = problem_.transposed ? Scaling::Multiply : Scaling::Divide;
+    if (tiles_.w_divisors(s).empty()) scaling = Scaling::None;
     if (s < plan_.step_count - 1) {
-      return {reduction_, problem_.divides_sources && s == 0 ? To::DividedScratch : To::Scratch,
-              scratch_[s % 2].values(), scratch_[s % 2].taps()};
+      return {reduction_, To::Scratch, scaling, scratch_[s % 2].values(), scratch_[s % 2].taps()};
     }
     const int64_t at = tiles_.target_offset;
-    void* const values = static_cast<Element*>(operands_.output) + at;
-    if (!R::kKeepsTaps) return {reduction_, To::Tensor, values, nullptr};
-    if (!problem_.geometry.index_taps) {
-      return {reduction_, To::Tensor, values, static_cast<uint8_t*>(operands_.output_taps) + at};
+    Writer<R> writer{reduction_, To::Tensor, scaling, static_cast<Element*>(operands_.output) + at};
+    if (R::kKeepsTaps && problem_.geometry.index_taps) {
+      writer.to = To::TensorAndIndices;
+      writer.taps = static_cast<int64_t*>(operands_.output_taps) + at;
+      writer.first_index = tiles_.first_index;
+    } else if (R::kKeepsTaps) {
+      writer.taps = static_cast<uint8_t*>(operands_.output_taps) + at;
     }
-    return {reduction_, To::TensorAndIndices, values,
-            static_cast<int64_t*>(operands_.output_taps) + at,
-            static_cast<int32_t>(tiles_.first_index)};
+    return writer;
   }
 
   // The conditions only keep kernels that no plan can ask for from being compiled.
@@ -95,21 +100,14 @@ class Worker {
     const Pass& pass = tiles_.passes[s];
     const Writer<R> to = writer(s);
     const Method method = plan_.steps[s].method;
-    if constexpr (R::kDivides || std::is_same_v<Reader, TensorReader<R>>) {
-      if (method == Method::Strided) reduce_strided(pass, columns_, reader, to);
-      if (method == Method::Gathered) reduce_gathered(pass, columns_, reader, to);
-      if constexpr (R::kIsSum) {
-        if (method == Method::Permuted) reduce_permuted(pass, columns_, reader, to);
-      }
-      if constexpr (!R::kReadsTaps) {
-        if (method == Method::Wide) reduce_wide(pass, reader, to);
-        if (method == Method::Doubling) doubler_.run(pass, columns_, reader, to);
-      }
-    }
-    if (method == Method::Direct) reduce_direct(pass, reader, to);
-    if (method == Method::Blocked) reduce_blocked(pass, reader, to);
+    if (method <= Method::Gathered) sweepers_[s].run(pass, reader, to);
     if constexpr (!R::kReadsTaps) {
+      if (method == Method::Blocked) reduce_blocked(pass, reader, to);
       if (method == Method::Scan) reduce_scan(pass, reader, to);
+      if constexpr (R::kIsSum || std::is_same_v<Reader, TensorReader<R>>) {
+        if (method == Method::Wide) reduce_wide(pass, reader, to);
+        if (method == Method::Doubling) doubler_.run(pass, reader, to);
+      }
     }
   }
 
@@ -119,8 +117,8 @@ class Worker {
   const Operands& operands_;
   Tiles tiles_;
   Scratch<R> scratch_[2];
-  // At most one step has lanes along W's windows, and at most one divides.
-  Columns<R> columns_;
+  Sweeper<R> sweepers_[Plan::kMaxSteps];
+  // At most one step doubles, and at most one divides.
   Doubler<R> doubler_;
   std::vector<typename R::Lane> channel_divisors_;
 };
@@ -132,7 +130,10 @@ void reduce(const R& reduction, Problem problem, Operands operands) {
   problem.geometry = simplified(problem.geometry, pixels_are_dense);
   if (pixels_are_dense) operands.source.pixel_pitch = problem.geometry.inner;
   problem.is_separable = !R::kReadsTaps;
+  problem.is_sum = R::kIsSum;
   problem.lanes = R::kLanes;
+  problem.merge_cost = R::kMergeCost;
+  problem.read_cost = R::kReadCost;
   problem.state_bytes = sizeof(typename R::State) / R::kLanes;
   const Plan plan = make_plan(problem);
   for (int s = 0; s < plan.step_count; ++s) note_variant(plan.steps[s].method);

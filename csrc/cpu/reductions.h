@@ -1,7 +1,7 @@
 // What to do with the elements of a window. The kernels are written once over these types.
 //
 //   term(item, tap)   the State of a window of one element, which has this tap
-//   merge(a, b)       the State of window a followed by window b
+//   merge(a, b[, c])  the State of window a followed by window b
 //   only(mask, s)     s, but with no effect on a merge in the lanes that `mask` clears
 //   empty()           the State of a window with no real element
 //   encode, decode    from an input element to a lane, and from a lane to a result
@@ -49,6 +49,9 @@ struct Reduction {
   static constexpr bool kReadsTaps = false;  // The source tensor comes with byte taps.
   static constexpr bool kIsSum = false;
   static constexpr bool kDivides = false;
+  // For plans: about how many instructions it takes to merge an element of scratch, or of a tensor.
+  static constexpr int kMergeCost = kKeepsTaps ? 6 : 2;
+  static constexpr int kReadCost = kMergeCost + (sizeof(T) == 2 ? 2 : 0);
 
   static TORCHPOOL_INLINE State term(Item item, [[maybe_unused]] Bits tap) {
     if constexpr (kKeepsTaps) {
@@ -81,6 +84,7 @@ struct Sum : Reduction<T, Value> {
 
   static TORCHPOOL_INLINE State empty() { return {V{}}; }
   static TORCHPOOL_INLINE State merge(State a, State b) { return {a.value + b.value}; }
+  static TORCHPOOL_INLINE State merge(State a, State b, State c) { return merge(a, merge(b, c)); }
   static TORCHPOOL_INLINE WideTotal merge(WideTotal a, WideTotal b) {
     return {a.low + b.low, a.high + b.high};
   }
@@ -137,6 +141,8 @@ struct Max : Reduction<T, StateOf> {
   using Bits = BitsOf<V>;
   using State = StateOf<V>;
 
+  static constexpr int kReadCost = Max::Reduction::kReadCost + (sizeof(Lane) == 2 ? 2 : 1);
+
   explicit Max(Order<LaneOf<Bits>> order)
       : flip(splat<Bits>(order.flip)),
         magnitude(splat<Bits>(order.magnitude)),
@@ -157,6 +163,15 @@ struct Max : Reduction<T, StateOf> {
       return {(V)((Bits)larger(a.value, b.value) | (Bits)(b.value != b.value))};
     } else {
       return {larger(a.value, b.value)};
+    }
+  }
+
+  static TORCHPOOL_INLINE State merge(State a, State b, State c) {
+    if constexpr (std::is_floating_point_v<Lane> && !Max::kKeepsTaps) {
+      return {
+          (V)((Bits)larger(a.value, larger(b.value, c.value)) | either_is_nan(b.value, c.value))};
+    } else {
+      return merge(a, merge(b, c));
     }
   }
 

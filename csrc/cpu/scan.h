@@ -3,7 +3,7 @@
 // nothing is ever subtracted: an infinity leaves with its window, and no digits are lost.
 #pragma once
 
-#include "cpu/interleaved.h"
+#include "cpu/access.h"
 #include "cpu/plan.h"
 
 namespace torchpool::cpu {
@@ -13,111 +13,126 @@ template <class R>
 struct Strand {
   typename R::V divisor;
   int64_t source, target;
-  int count;
 };
 
-template <class R, bool kIsLong>
-class Scanner {
+// As many are scanned together as the registers hold.
+template <class R>
+constexpr int kStrands = R::kKeepsTaps ? 3 : 4;
+
+// `Running` is a State, or a Total where windows are too long for that to be accurate.
+template <class Running, class Loader, class R, class Reader>
+__attribute__((noinline)) void scan(const Pass& pass, int axis, const Strand<R>* strands,
+                                    typename R::State* suffixes, const Loader loader,
+                                    const Reader reader, const Writer<R> writer) {
   using State = typename R::State;
-  using Running = std::conditional_t<kIsLong, typename R::Total, State>;
-
- public:
-  static constexpr int kMaxStrands = 32;
-
-  Scanner(const Pass& pass, int axis)
-      : pass_(pass),
-        axis_(axis),
-        longest_(pass.table[axis]->mapping().longest()),
-        capacity_(std::clamp<int64_t>(kSuffixBytes / sizeof(State) / longest_, 4, kMaxStrands)),
-        suffixes_(new State[longest_ * capacity_]) {}
-
-  int capacity() const { return capacity_; }
-
-  template <class Reader>
-  __attribute__((noinline)) void run(const Strand<R>* strands, int n, const Reader reader,
-                                     const Writer<R> writer) {
-    const SpanTable& table = *pass_.table[axis_];
-    const int64_t period = table.mapping().step(), pitch = pass_.source.axis[axis_];
-    const Term step = pass_.step(axis_);
-    State* const suffixes = suffixes_.get();
-    Running running[kMaxStrands];
-    // With dilation, every period-th target shares sources.
-    for (int64_t phase = 0; phase < std::min(period, table.size()); ++phase) {
-      // Counted in steps from `block`, suffixes cover [0, middle) and the prefix [middle, reached).
-      int64_t block = 0, middle = 0, reached = 0;
-      const auto term = [&](int s, int64_t j) TORCHPOOL_INLINE_LAMBDA {
-        const int64_t at = strands[s].source + block * pitch + j * step.offset;
-        return R::term(reader.read(Bounded{{}, reader.end}, at),
-                       splat<typename R::Bits>(j * step.tap));
-      };
-      for (int64_t i = phase; i < table.size(); i += period) {
-        const Span span = table.spans()[i];
-        int64_t low = period == 1 ? span.first - block : (span.first - block) / period;
-        if (span.count > 0 && low >= middle) {
-          block = span.first, low = 0, middle = reached = span.count;
-          for (int s = 0; s < n; ++s) {
-            running[s] = widen(suffixes[(middle - 1) * n + s] = term(s, middle - 1));
-          }
-          for (int64_t j = middle - 2; j >= 0; --j) {
-            for (int s = 0; s < n; ++s) {
-              running[s] = R::merge(widen(term(s, j)), running[s]);
-              suffixes[j * n + s] = narrowed(running[s]);
-            }
-          }
-        }
-        for (; span.count > 0 && reached < low + span.count; ++reached) {
-          if (reached == middle) {
-            for (int s = 0; s < n; ++s) running[s] = widen(term(s, reached));
-          } else {
-            for (int s = 0; s < n; ++s) running[s] = R::merge(running[s], widen(term(s, reached)));
-          }
-        }
-        const int64_t target = i * pass_.target.axis[axis_];
-        const auto divisor = splat<typename R::V>(R::kDivides ? pass_.divisor(axis_, i) : 1);
-        const auto shift = splat<typename R::Bits>(span.tap - low * step.tap);
-        for (int s = 0; s < n; ++s) {
-          State state = R::empty();
-          if (span.count > 0) {
-            state = suffixes[low * n + s];
-            if (reached > middle) state = R::merge(state, narrowed(running[s]));
-            state = R::shifted(state, shift);
-          }
-          writer.write(strands[s].target + target, state, strands[s].divisor * divisor,
-                       strands[s].count);
-        }
-      }
-    }
-  }
-
- private:
-  static constexpr int64_t kSuffixBytes = 16 << 10;
-
-  static TORCHPOOL_INLINE Running widen(State state) {
-    if constexpr (kIsLong) {
-      return R::to_total(state);
-    } else {
-      return state;
-    }
-  }
-  static TORCHPOOL_INLINE State narrowed(Running running) {
-    if constexpr (kIsLong) {
+  using Bits = typename R::Bits;
+  constexpr int n = kStrands<R>;
+  constexpr bool kIsTotal = !std::is_same_v<Running, State>;
+  const auto narrowed = [](Running running) TORCHPOOL_INLINE_LAMBDA {
+    if constexpr (kIsTotal) {
       return R::from_total(running);
     } else {
       return running;
     }
+  };
+  const Span* const spans = pass.table[axis]->spans();
+  const double* const divisors = pass.divisors[axis];
+  const int64_t size = pass.length[axis], period = pass.table[axis]->mapping().step();
+  const int64_t source_pitch = pass.source.axis[axis], target_pitch = pass.target.axis[axis];
+  const int lanes = std::min<int64_t>(pass.channels, R::kLanes);
+  const Term step = pass.step(axis);
+  int64_t sources[n], targets[n];
+  unroll<n>([&](int s) { sources[s] = strands[s].source, targets[s] = strands[s].target; });
+
+  // With dilation, every period-th target shares sources.
+  for (int64_t phase = 0; phase < std::min(period, size); ++phase) {
+    // Counted in steps from `block`, suffixes cover [0, middle) and `running` [middle, reached).
+    int64_t block = 0, middle = 0, reached = 0;
+    Running running[n] = {};
+    const auto take = [&](int64_t j, const auto& f) TORCHPOOL_INLINE_LAMBDA {
+      const int64_t at = block * source_pitch + j * step.offset;
+      const Bits tap = splat<Bits>(j * step.tap);
+      // The next strands usually lie beside these.
+      if constexpr (std::is_same_v<Reader, TensorReader<R>>) {
+        Lookahead{reinterpret_cast<uintptr_t>(reader.data + at + sources[0]) + 256}.advance<2>();
+      }
+      unroll<n>([&](int s) TORCHPOOL_INLINE_LAMBDA {
+        const State term = R::term(reader.read(loader, at + sources[s]), tap);
+        if constexpr (kIsTotal) {
+          running[s] = f(running[s], R::to_total(term), s);
+        } else {
+          running[s] = f(running[s], term, s);
+        }
+      });
+    };
+    for (int64_t i = phase; i < size; i += period) {
+      const Span span = spans[i];
+      if (writer.to != Writer<R>::To::Scratch) {
+        const auto* const first = static_cast<typename R::Element*>(writer.values) + targets[0];
+        Lookahead{reinterpret_cast<uintptr_t>(first + i * target_pitch) + 256}.advance<2>();
+      }
+      const auto divisor = splat<typename R::V>(R::kDivides && divisors ? divisors[i] : 1);
+      const auto write = [&](const auto& state_of) TORCHPOOL_INLINE_LAMBDA {
+        unroll<n>([&](int s) TORCHPOOL_INLINE_LAMBDA {
+          writer.write(targets[s] + i * target_pitch, state_of(s),
+                       writer.scale(strands[s].divisor * divisor), lanes);
+        });
+      };
+      int64_t low = span.first - block;
+      if (__builtin_expect(period > 1, false)) low /= period;
+      if (span.count > 0 && low >= middle) {
+        block = span.first, low = 0, middle = reached = span.count;
+        int64_t j = middle - 1;
+        const auto keep = [&](Running suffix, int s) TORCHPOOL_INLINE_LAMBDA {
+          suffixes[j * n + s] = narrowed(suffix);
+          return suffix;
+        };
+        take(j,
+             [&](Running, Running term, int s) TORCHPOOL_INLINE_LAMBDA { return keep(term, s); });
+        while (--j >= 0) {
+          take(j, [&](Running later, Running term, int s)
+                      TORCHPOOL_INLINE_LAMBDA { return keep(R::merge(term, later), s); });
+        }
+      }
+      if (reached == middle && reached < low + span.count) {
+        take(reached++, [](Running, Running term, int) TORCHPOOL_INLINE_LAMBDA { return term; });
+      }
+      while (span.count > 0 && reached < low + span.count) {
+        take(reached++, [](Running earlier, Running term, int)
+                            TORCHPOOL_INLINE_LAMBDA { return R::merge(earlier, term); });
+      }
+      const Bits shift = splat<Bits>(span.tap - low * step.tap);
+      State states[n];
+      if (__builtin_expect(span.count > 0 && reached > middle, true)) {
+        unroll<n>([&](int s) TORCHPOOL_INLINE_LAMBDA {
+          states[s] = R::shifted(R::merge(suffixes[low * n + s], narrowed(running[s])), shift);
+        });
+      } else {
+        unroll<n>([&](int s) TORCHPOOL_INLINE_LAMBDA {
+          states[s] = span.count > 0 ? R::shifted(suffixes[low * n + s], shift) : R::empty();
+        });
+      }
+      write([&](int s) TORCHPOOL_INLINE_LAMBDA { return states[s]; });
+    }
   }
+}
 
-  const Pass& pass_;
-  int axis_;
-  int64_t longest_;
-  int capacity_;
-  std::unique_ptr<State[]> suffixes_;
-};
-
-template <bool kIsLong, class R, class Reader>
-void scan_strands(const Pass& pass, int axis, const Reader& reader, const Writer<R>& writer) {
-  Scanner<R, kIsLong> scanner(pass, axis);
-  Strand<R> strands[scanner.kMaxStrands];
+template <class R, class Reader>
+void reduce_scan(const Pass& pass, const Reader& reader, const Writer<R>& writer) {
+  using State = typename R::State;
+  const int axis = pass.table[0] ? 0 : pass.table[1] ? 1 : 2;
+  const int64_t longest = pass.table[axis]->mapping().longest();
+  const std::unique_ptr<State[]> suffixes(new State[longest * kStrands<R>]);
+  Strand<R> strands[kStrands<R>];
+  const auto run = [&] {
+    // One careful kernel serves both rare cases.
+    if (pass.channels < R::kLanes || (R::kIsSum && longest > kMaxChain)) {
+      scan<typename R::Total>(pass, axis, strands, suffixes.get(), Bounded{{}, reader.end}, reader,
+                              writer);
+    } else {
+      scan<State>(pass, axis, strands, suffixes.get(), Contiguous{}, reader, writer);
+    }
+  };
   int n = 0;
   const int a = axis == 0 ? 1 : 0, b = axis == 2 ? 1 : 2;
   for (int64_t plane = 0; plane < pass.planes; ++plane) {
@@ -128,26 +143,17 @@ void scan_strands(const Pass& pass, int axis, const Reader& reader, const Writer
         };
         const auto divisor =
             splat<typename R::V>(R::kDivides ? pass.divisor(a, i) * pass.divisor(b, j) : 1);
-        for_each_vector<R::kLanes>(0, pass.channels, [&](int64_t channel, int count) {
-          strands[n++] = {divisor * channel_divisor<R>(pass.channel_divisors, channel),
-                          offset(pass.source) + channel, offset(pass.target) + channel, count};
-          if (n == scanner.capacity()) scanner.run(strands, std::exchange(n, 0), reader, writer);
+        for_each_vector<R::kLanes>(0, pass.channels, [&](int64_t channel, int) {
+          strands[n++] = {divisor * channel_divisor<R>(pass, channel),
+                          offset(pass.source) + channel, offset(pass.target) + channel};
+          if (n == kStrands<R>) run(), n = 0;
         });
       }
     }
   }
-  if (n > 0) scanner.run(strands, n, reader, writer);
-}
-
-template <class R, class Reader>
-void reduce_scan(const Pass& pass, const Reader& reader, const Writer<R>& writer) {
-  const int axis = pass.table[0] ? 0 : pass.table[1] ? 1 : 2;
-  if constexpr (!std::is_same_v<typename R::Total, typename R::State>) {
-    if (pass.table[axis]->mapping().longest() > kMaxChain) {
-      return scan_strands<true>(pass, axis, reader, writer);
-    }
-  }
-  scan_strands<false>(pass, axis, reader, writer);
+  if (n == 0) return;
+  std::fill(strands + n, strands + kStrands<R>, strands[0]);
+  run();
 }
 
 }  // namespace torchpool::cpu

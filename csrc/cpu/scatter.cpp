@@ -3,8 +3,10 @@
 #include <memory>
 
 #include "cpu/cpu_kernels.h"
+#include "cpu/lookahead.h"
 #include "cpu/parallel.h"
 #include "cpu/tap_decoder.h"
+#include "cpu/variants.h"
 
 namespace torchpool::cpu {
 namespace {
@@ -15,9 +17,11 @@ struct Bands {
   int axis = 0;
   int64_t slab = 1;  // Input positions in one step along the axis.
   int64_t length, channels, planes;
+  int64_t piece;  // A part of `length` that fits the cache.
 
-  explicit Bands(const Geometry& g) {
-    constexpr int64_t kElements = 32 << 10, kMinChannels = 64;
+  Bands(const Geometry& g, bool needs_scratch) {
+    constexpr int64_t kElements = 32 << 10, kMaxElements = 256 << 10, kMinChannels = 64,
+                      kMinTasks = 8;
     while (axis < kAxes - 1 && g.axes[axis].input == 1) ++axis;
     for (int a = axis + 1; a < kAxes; ++a) slab *= g.axes[a].input;
     const Axis& cut = g.axes[axis];
@@ -25,8 +29,12 @@ struct Bands {
     const int64_t overlap = cut.adaptive || cut.output == 1 ? 0 : cut.span() - cut.stride;
     length = std::min(std::max({kElements / (slab * g.inner), 8 * overlap, int64_t{1}}), cut.input);
     length = ceil_div(cut.input, cut.input / length);
-    const int64_t fitting = 2 * kElements / (length * slab) / kMinChannels * kMinChannels;
-    channels = std::min(std::max(fitting, kMinChannels), g.inner);
+    // Cutting the channels costs locality, so it is only for want of tasks or of room.
+    const int64_t tasks = g.outer * ceil_div(cut.input, length);
+    const int64_t blocks = std::max(ceil_div(kMinTasks, tasks),
+                                    needs_scratch ? length * slab * g.inner / kMaxElements : 1);
+    channels = std::min(ceil_div(g.inner, blocks * kMinChannels) * kMinChannels, g.inner);
+    piece = std::max<int64_t>(kElements / (slab * channels), 1);
     const bool is_whole = length == cut.input && channels == g.inner;
     planes = is_whole ? std::clamp<int64_t>(kElements / 8 / elements_per_plane(), 1, g.outer) : 1;
   }
@@ -56,33 +64,59 @@ struct Pending {
   static constexpr int kCapacity = 1024, kStreams = 8;
   Index offsets[kCapacity + kVectorBytes];
   Sum values[kCapacity + kVectorBytes];
+  int size = 0;
 
-  __attribute__((noinline)) void add_to(Sum* sums, int size) const {
+  __attribute__((noinline)) void add_to(Sum* sums) {
     const int stream = size / kStreams;
     for (int i = 0; i < stream; ++i) {
 #pragma GCC unroll 8
       for (int s = 0; s < kStreams; ++s) sums[offsets[s * stream + i]] += values[s * stream + i];
     }
     for (int i = stream * kStreams; i < size; ++i) sums[offsets[i]] += values[i];
+    size = 0;
+  }
+};
+
+// Takes a vector of decoded taps.
+template <class T, class Index>
+struct Adder {
+  using Indices = typename TapDecoder<Index>::Indices;
+  using Sums = Vec<Math<T>, kLanesOf<Indices>>;
+
+  Pending<Math<T>, Index>* pending;
+  Math<T>* sums;
+  const T* values;
+  Bounded loader;
+  Index pixels;
+  Index pixel_pitch;  // 0 if lanes run along W.
+
+  TORCHPOOL_INLINE void operator()(int64_t at, int64_t channel, int count, Indices offsets,
+                                   Indices is_real) const {
+    const Indices is_owned = is_real & (Indices)(offsets < pixels);
+    if (pixel_pitch > 0)
+      offsets = offsets * pixel_pitch + iota<Indices>() + static_cast<Index>(channel);
+    const int size = pending->size;
+    // The others add 0 to the first element.
+    store(pending->offsets + size, keep(is_owned, offsets));
+    store(pending->values + size, keep(convert<decltype(Sums{} < Sums{})>(as_signed(is_owned)),
+                                       loader.get<Sums>(values, at)));
+    prefetch_ahead_of(values + at);
+    if ((pending->size = size + count) >= pending->kCapacity) pending->add_to(sums);
   }
 };
 
 template <class T, class Index>
 void scatter(const Geometry& g, const Bands& bands, const T* values, const void* taps, T* output) {
   using Sum = Math<T>;
-  using Decoder = TapDecoder<Index>;
-  using Indices = typename Decoder::Indices;
-  using Sums = Vec<Sum, Decoder::kLanes>;
   const int64_t axis_length = g.axes[bands.axis].input, inner = g.inner;
   const int64_t band_count = ceil_div(axis_length, bands.length);
   const int64_t blocks = ceil_div(inner, bands.channels);
   const int64_t elements = bands.planes * bands.elements_per_plane();
   const Bounded loader{{}, g.outer * g.output_volume() * inner};
-  // 16-bit sums are rounded once, and a block of channels is easier on the cache when dense.
-  const bool is_in_place = !kIs16BitFloat<T> && blocks == 1;
+  constexpr bool is_in_place = !kIs16BitFloat<T>;  // 16-bit sums are rounded once.
 
   const auto work = [&](int64_t begin, int64_t end) {
-    Decoder decoder(g, taps);
+    TapDecoder<Index> decoder(g, taps);
     Pending<Sum, Index> pending;
     const std::unique_ptr<Sum[]> scratch(is_in_place ? nullptr : new Sum[elements + kVectorBytes]);
     for (int64_t task = begin; task < end; ++task) {
@@ -92,39 +126,43 @@ void scatter(const Geometry& g, const Bands& bands, const T* values, const void*
       const int64_t channels = std::min(bands.channels, inner - channel);
       const int64_t to = std::min(from + bands.length, axis_length);
       const int64_t planes = std::min(bands.planes, g.outer - plane);
-      const Index first = from * bands.slab, pixels = planes * (to - from) * bands.slab;
+      const Index first = from * bands.slab;
       T* const result = output + (plane * g.input_volume() + first) * inner + channel;
       Sum* const sums = is_in_place ? reinterpret_cast<Sum*>(result) : scratch.get();
-      std::fill_n(sums, pixels * channels, Sum{0});
-
-      int size = 0;
-      decoder.seek(bands.outputs(g, from, to));
-      decoder.for_each(
-          plane, planes, channel, channels,
-          [&](int64_t at, int64_t lane, int count, Indices indices) TORCHPOOL_INLINE_LAMBDA {
-            Indices offsets = indices - first;
-            const auto is_owned = offsets < pixels;
-            if (inner > 1) {
-              offsets = offsets * static_cast<Index>(channels) + iota<Indices>() +
-                        static_cast<Index>(lane);
-            }
-            // The others add 0 to the first element.
-            store(pending.offsets + size, keep(is_owned, offsets));
-            store(pending.values + size,
-                  keep(convert<decltype(Sums{} < Sums{})>(is_owned), loader.get<Sums>(values, at)));
-            size += count;
-            if (size >= pending.kCapacity) pending.add_to(sums, std::exchange(size, 0));
-          });
-      pending.add_to(sums, size);
+      const Index pitch = is_in_place ? inner : channels;
+      Index cleared = 0;
+      // Calls f(first pixel, elements) on the runs of memory that hold pixels [begin, end).
+      const auto for_each_run = [&](int64_t begin, int64_t end, const auto& f) {
+        if (blocks == 1) return f(begin, (end - begin) * channels);
+        for (int64_t pixel = begin; pixel < end; ++pixel) f(pixel, channels);
+      };
+      // A band can outgrow the cache, so it is cleared just ahead of the windows that reach it.
+      OutputBox box = bands.outputs(g, from, to);
+      const int64_t last = box.end[bands.axis];
+      for (int64_t reached = from; reached < to; box.begin[bands.axis] = box.end[bands.axis]) {
+        reached = std::min(reached + bands.piece, to);
+        const Index end = planes * (reached - from) * bands.slab;
+        for_each_run(std::exchange(cleared, end), end, [&](int64_t pixel, int64_t size) {
+          std::fill_n(sums + pixel * pitch, size, Sum{0});
+        });
+        box.end[bands.axis] =
+            reached == to ? last : bands.outputs(g, reached, to).begin[bands.axis];
+        if (box.begin[bands.axis] == box.end[bands.axis]) continue;
+        decoder.seek(box);
+        decoder.for_each(
+            plane, planes, channel, channels, first,
+            Adder<T, Index>{&pending, sums, values, loader, cleared, inner > 1 ? pitch : 0});
+      }
+      pending.add_to(sums);
 
       if (is_in_place) continue;
-      const int64_t runs = blocks == 1 ? 1 : pixels, run = pixels * channels / runs;
-      for (int64_t r = 0; r < runs; ++r) {
+      for_each_run(0, cleared, [&](int64_t pixel, int64_t size) {
         for_each_vector<kLanesOf<Vec<Sum>>>(
-            0, run, [&](int64_t i, int count) TORCHPOOL_INLINE_LAMBDA {
-              store(result + r * inner + i, load<Vec<Sum>>(sums + r * run + i), count);
+            0, size, [&](int64_t i, int count) TORCHPOOL_INLINE_LAMBDA {
+              prefetch_ahead_of(result + pixel * inner + i);
+              store(result + pixel * inner + i, load<Vec<Sum>>(sums + pixel * pitch + i), count);
             });
-      }
+      });
     }
   };
   parallel_for(ceil_div(g.outer, bands.planes) * band_count * blocks,
@@ -135,11 +173,13 @@ void scatter(const Geometry& g, const Bands& bands, const T* values, const void*
 
 void scatter_by_address(const Geometry& geometry, DType dtype, const void* values, const void* taps,
                         void* output) {
+  note_variant(Variant::Scatter);
   const Geometry g = simplified(geometry);
-  const Bands bands(g);
+
   with_float_type(dtype, [&](auto element) {
     using T = decltype(element);
-    with_index_type(bands.planes * g.input_volume() * bands.channels, [&](auto index) {
+    const Bands bands(g, kIs16BitFloat<T>);
+    with_index_type(bands.planes * g.input_volume() * g.inner, [&](auto index) {
       scatter<T, decltype(index)>(g, bands, static_cast<const T*>(values), taps,
                                   static_cast<T*>(output));
     });

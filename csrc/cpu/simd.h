@@ -57,6 +57,17 @@ TORCHPOOL_INLINE V generate(const F& lane) {
   return generate<V>(lane, std::make_integer_sequence<int, kLanesOf<V>>{});
 }
 
+template <class F, int... I>
+TORCHPOOL_INLINE void unroll(const F& f, std::integer_sequence<int, I...>) {
+  (f(I), ...);
+}
+
+// Calls f(0) to f(kCount - 1) without a loop, so that arrays indexed by them stay in registers.
+template <int kCount, class F>
+TORCHPOOL_INLINE void unroll(const F& f) {
+  unroll(f, std::make_integer_sequence<int, kCount>{});
+}
+
 template <class V, class T>
 TORCHPOOL_INLINE V splat(T value) {
   return static_cast<LaneOf<V>>(value) - V{};
@@ -85,6 +96,18 @@ TORCHPOOL_INLINE V shuffle(V a, V b) {
 template <int kParity>
 struct EveryOther {
   static constexpr int source(int i) { return 2 * i + kParity; }
+};
+
+// Shuffles are cheap within a 16-byte block, which has this many lanes.
+template <int kLanes>
+constexpr int kBlockLanes = kLanes * 16 / kVectorBytes;
+
+template <int kLanes, int kParity>
+struct EveryOtherInBlock {
+  static constexpr int kBlock = kBlockLanes<kLanes>;
+  static constexpr int source(int i) {
+    return i / kBlock * kBlock + i * 2 % kBlock + kParity + (i % kBlock < kBlock / 2 ? 0 : kLanes);
+  }
 };
 
 template <class V>
@@ -119,6 +142,14 @@ TORCHPOOL_INLINE V larger(V a, V b) {
   if constexpr (std::is_same_v<V, Vec<float>>) return _mm256_max_ps(b, a);
 #endif
   return b > a ? b : a;
+}
+
+template <class V>
+TORCHPOOL_INLINE BitsOf<V> either_is_nan(V a, V b) {
+#ifdef __AVX2__
+  if constexpr (std::is_same_v<V, Vec<float>>) return (BitsOf<V>)_mm256_cmp_ps(a, b, _CMP_UNORD_Q);
+#endif
+  return (BitsOf<V>)((a != a) | (b != b));
 }
 
 // Converts lanes that fit their new type, or integers by dropping high bits.
@@ -208,6 +239,14 @@ TORCHPOOL_INLINE void copy_short(char* to, const char* from, size_t bytes) {
 // Stores the first `count` lanes, which is at least one.
 template <class T, class V>
 TORCHPOOL_INLINE void store(T* p, V v, int count = kLanesOf<V>) {
+#ifdef __AVX2__
+  if constexpr (std::is_same_v<T, int64_t> && std::is_same_v<V, Vec<int32_t>>) {
+    const auto widened = [](__m128i half) { return (Vec<int64_t>)_mm256_cvtepi32_epi64(half); };
+    store(p, widened(_mm256_castsi256_si128((__m256i)v)), std::min(count, 4));
+    if (count > 4) store(p + 4, widened(_mm256_extracti128_si256((__m256i)v, 1)), count - 4);
+    return;
+  }
+#endif
   const auto elements = narrow<T>(v);
   if (__builtin_expect(count == kLanesOf<V>, true)) {
     std::memcpy(static_cast<void*>(p), &elements, sizeof(elements));

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/loaders.h"
+#include "cpu/spans.h"
 
 namespace torchpool::cpu {
 
@@ -17,145 +18,149 @@ class TapDecoder {
   static constexpr int kLanes = kLanesOf<Vec<float>>;
   using Indices = Vec<Index, kLanes>;
 
-  TapDecoder(const Geometry& g, const void* taps)
-      : g_(g), taps_(taps), size_(g.outer * g.output_volume() * g.inner) {
+  TapDecoder(const Geometry& g, const void* taps) : g_(g), taps_(taps) {
     int64_t pitch = 1;
     for (int a = kAxes - 1; a >= 0; pitch *= g.axes[a--].input) {
-      tables_[a] = SpanTable({g.axes[a], false}, 1, false);
-      pitch_[a] = pitch;
-      tap_pitch_[a] = static_cast<Index>(g.axes[a].dilation) * pitch;
+      axes_[a].table = SpanTable({g.axes[a], false}, 1, false);
+      axes_[a].pitch = pitch;
+      axes_[a].tap_pitch = static_cast<Index>(g.axes[a].dilation) * pitch;
     }
   }
 
   void seek(const OutputBox& box) {
     box_ = box;
-    if (g_.index_taps) return;
-    for (int a = 0; a < kAxes - 1; ++a) tables_[a].seek(box.begin[a], box.end[a] - box.begin[a]);
-    if (!tables_[2].seek(box.begin[2], box.end[2] - box.begin[2])) return;
-    const size_t size = tables_[2].size() + kLanes;
-    w_start_.resize(size), w_skipped_.resize(size), w_count_.resize(size);
-    for (size_t x = 0; x < size; ++x) {
-      const Span span = tables_[2].spans()[x];
-      w_start_[x] = start(2, span), w_skipped_[x] = span.tap, w_count_[x] = span.count;
+    for (int a = 0; a < kAxes && !g_.index_taps; ++a) {
+      AlongAxis& axis = axes_[a];
+      if (!axis.table.seek(box.begin[a], box.end[a] - box.begin[a])) continue;
+      const size_t size = axis.table.size() + kLanes;
+      axis.start.resize(size), axis.above.resize(size), axis.below.resize(size);
+      for (size_t i = 0; i < size; ++i) {
+        const Span span = axis.table.spans()[i];
+        const uint32_t first = span.count > 0 ? span.tap : 1, last = first + span.count - 1;
+        axis.start[i] = static_cast<Index>(span.first * axis.pitch) - first * axis.tap_pitch;
+        axis.above[i] = (kGuard - first) << field(a);
+        axis.below[i] = (kGuard + last) << field(a);
+      }
     }
   }
 
-  // Calls f(position in the output, channel, count, indices) for the box's outputs in these planes
-  // and channels. Lanes run along the channels, or along W if inner is 1. Indices count from the
-  // first plane's volume, and are all ones for what is not a real element.
+  // Calls f(position in the output, channel, count, indices, is_real) for the box's outputs in
+  // these planes and channels. Lanes run along the channels, or along W if inner is 1. Indices
+  // count from the first plane's volume, less `origin`.
   template <class F>
-  TORCHPOOL_INLINE void for_each(int64_t first_plane, int64_t planes, int64_t first_channel,
-                                 int64_t channels, const F& f) const {
-    const bool is_planar = g_.inner == 1;
-    const int64_t width = box_.end[2] - box_.begin[2], inner = g_.inner;
-    const int64_t pixels = is_planar ? 1 : width, run = is_planar ? width : channels;
-    const Decode decode(*this);
-    for (int64_t p = 0; p < planes; ++p) {
-      const Index plane_index = p * g_.input_volume();
-      for (int64_t z = box_.begin[0]; z < box_.end[0]; ++z) {
-        for (int64_t y = box_.begin[1]; y < box_.end[1]; ++y) {
-          const int64_t row = ((first_plane + p) * g_.axes[0].output + z) * g_.axes[1].output + y;
-          const int64_t row_at = (row * g_.axes[2].output + box_.begin[2]) * inner + first_channel;
-          const auto visit = [&](const auto& indices_at) TORCHPOOL_INLINE_LAMBDA {
-            for (int64_t x = 0; x < pixels; ++x) {
-              for (int64_t i = 0; i < run; i += kLanes) {
-                const int64_t at = row_at + x * inner + i;
-                f(at, i, static_cast<int>(std::min<int64_t>(kLanes, run - i)),
-                  indices_at(at, x, i));
-              }
-            }
-          };
-          if (g_.index_taps) {
-            visit([&](int64_t at, int64_t, int64_t)
-                      TORCHPOOL_INLINE_LAMBDA { return decode.index(at, plane_index); });
-            continue;
-          }
-          const Span d = tables_[0].spans()[z - box_.begin[0]];
-          const Span h = tables_[1].spans()[y - box_.begin[1]];
-          Index origin = plane_index + start(0, d) + start(1, h);
-          for (int a = 0; a < kAxes; ++a) origin += tables_[a].origin() * pitch_[a];
-          const Index* const w_start = w_start_.data();
-          const uint32_t *const w_skipped = w_skipped_.data(), *const w_count = w_count_.data();
-          visit([&](int64_t at, int64_t x, int64_t i) TORCHPOOL_INLINE_LAMBDA {
-            const auto along_w = [&](const auto* lanes) TORCHPOOL_INLINE_LAMBDA {
-              using V = Vec<std::decay_t<decltype(*lanes)>, kLanes>;
-              return is_planar ? load<V>(lanes + i) : splat<V>(lanes[x]);
-            };
-            return decode.byte(at, along_w(w_start) + origin, d, h, along_w(w_skipped),
-                               along_w(w_count));
-          });
-        }
-      }
-    }
+  void for_each(int64_t plane, int64_t planes, int64_t channel, int64_t channels, Index origin,
+                F f) const {
+    if (g_.index_taps) return visit<false, false>(plane, planes, channel, channels, origin, f);
+    for (const AlongAxis& axis : axes_) origin -= axis.table.origin() * axis.pitch;
+    if (g_.inner == 1) return visit<true, true>(plane, planes, channel, channels, origin, f);
+    return visit<true, false>(plane, planes, channel, channels, origin, f);
   }
 
  private:
   using Small = Vec<uint32_t>;
 
-  // The constants of the inner loop, where no store can alias them.
-  struct Decode {
-    const void* taps;
-    Bounded loader;
-    uint64_t volume;
-    uint32_t kernel[kAxes], reciprocal[kAxes];
-    Index tap_pitch[kAxes];
+  // A byte tap's three kernel positions are packed into fields, each under a guard bit. Adding
+  // `above`, or subtracting from `below`, clears the guard of a position outside the real taps.
+  static constexpr uint32_t kGuard = 1 << 9;
+  static constexpr int field(int a) { return 10 * (kAxes - 1 - a); }
+  static constexpr uint32_t kGuards = kGuard << field(0) | kGuard << field(1) | kGuard << field(2);
 
-    explicit Decode(const TapDecoder& decoder)
-        : taps(decoder.taps_), loader{{}, decoder.size_}, volume(decoder.g_.input_volume()) {
-      for (int a = 0; a < kAxes; ++a) {
-        kernel[a] = decoder.g_.index_taps ? 1 : decoder.g_.axes[a].kernel;
-        reciprocal[a] = ceil_div(1 << 16, kernel[a]);  // Divides any byte exactly.
-        tap_pitch[a] = decoder.tap_pitch_[a];
-      }
-    }
-
-    TORCHPOOL_INLINE Indices index(int64_t at, Index plane_index) const {
-      using Wide = Vec<uint64_t>;
-      const auto half = [&](int64_t from) TORCHPOOL_INLINE_LAMBDA {
-        const Wide index =
-            loader.get<Wide>(static_cast<const uint64_t*>(taps), std::min(from, loader.end));
-        return (index + plane_index) | (Wide)(index >= volume);
-      };
-      const Wide low = half(at), high = half(at + kLanes / 2);
-      if constexpr (sizeof(Index) == 4) return shuffle<EveryOther<0>>((Indices)low, (Indices)high);
-      return generate<Indices>(
-          [&](int i) { return (i < kLanes / 2 ? low : high)[i % (kLanes / 2)]; });
-    }
-
-    TORCHPOOL_INLINE Indices byte(int64_t at, Indices start, const Span& d, const Span& h,
-                                  Small w_skipped, Small w_count) const {
-      const Small tap = loader.get<Small>(static_cast<const uint8_t*>(taps), at);
-      const Small row = tap * reciprocal[2] >> 16, x = tap - row * kernel[2];
-      auto is_real = x - w_skipped < w_count;
-      Indices index = start + convert<Indices>(x) * tap_pitch[2];
-      Small y = row;
-      if (kernel[0] > 1) {
-        const Small z = row * reciprocal[1] >> 16;
-        y -= z * kernel[1];
-        is_real &= z - splat<Small>(d.tap) < splat<Small>(d.count);
-        index += convert<Indices>(z) * tap_pitch[0];
-      }
-      is_real &= y - splat<Small>(h.tap) < splat<Small>(d.count > 0 ? h.count : 0);
-      index += convert<Indices>(y) * tap_pitch[1];
-      return index | (Indices)convert<decltype(as_signed(index))>(~is_real);
-    }
+  struct AlongAxis {
+    SpanTable table;
+    int64_t pitch;
+    Index tap_pitch;
+    std::vector<Index> start;  // Where each kernel starts, from the table's origin. It may wrap.
+    std::vector<uint32_t> above, below;
   };
 
-  // The index at which a span's kernel starts, counted from the table's origin. It may wrap.
-  Index start(int a, const Span& span) const {
-    return static_cast<Index>(span.first * pitch_[a]) -
-           static_cast<Index>(span.tap) * tap_pitch_[a];
+  template <bool kBytes, bool kWVaries, class F>
+  __attribute__((noinline)) void visit(int64_t first_plane, int64_t planes, int64_t channel,
+                                       int64_t channels, Index origin, F f) const {
+    const auto& [d, h, w] = axes_;
+    const int64_t inner = g_.inner, width = box_.end[2] - box_.begin[2];
+    const int64_t pixels = inner == 1 ? 1 : width, run = inner == 1 ? width : channels;
+    const int64_t row_pitch = g_.axes[2].output * inner, rows = box_.end[1] - box_.begin[1];
+    const uint64_t volume = g_.input_volume();
+    const Bounded loader{{}, g_.outer * g_.output_volume() * inner};
+    const void* const taps = taps_;
+    const Index* const w_start = w.start.data();
+    const uint32_t *const w_above = w.above.data(), *const w_below = w.below.data();
+    // tap = (z * kh + y) * kw + x, so what is linear in x, y and z is so in tap, tap / kw and z.
+    const uint32_t kh = kBytes ? g_.axes[1].kernel : 1, kw = kBytes ? g_.axes[2].kernel : 1;
+    const bool is_deep = g_.axes[0].kernel > 1;
+    const uint32_t by_kh = ceil_div(1 << 16, kh),
+                   by_kw = ceil_div(1 << 16, kw);  // Exact for bytes.
+    const Index per_tap = w.tap_pitch, per_row = h.tap_pitch - kw * w.tap_pitch;
+    const Index per_slab = d.tap_pitch - kh * h.tap_pitch;
+
+    for (int64_t p = 0; p < planes; ++p) {
+      for (int64_t z = 0; z < box_.end[0] - box_.begin[0]; ++z) {
+        const int64_t slab = (first_plane + p) * g_.axes[0].output + box_.begin[0] + z;
+        int64_t row_at = (slab * g_.axes[1].output + box_.begin[1]) * row_pitch +
+                         box_.begin[2] * inner + channel;
+        const Index slab_start = p * volume - origin + (kBytes ? d.start[z] : 0);
+        for (int64_t y = 0; y < rows; ++y, row_at += row_pitch) {
+          for (int64_t x = 0; x < (kWVaries ? 1 : pixels); ++x) {
+            const auto sum = [&](auto along_dh, const auto* along_w) TORCHPOOL_INLINE_LAMBDA {
+              return splat<Vec<decltype(along_dh), kLanes>>(along_dh + (kWVaries ? 0 : along_w[x]));
+            };
+            const Indices start =
+                kBytes ? sum(slab_start + h.start[y], w_start) : splat<Indices>(slab_start);
+            const Small above = kBytes ? sum(d.above[z] + h.above[y], w_above) : Small{};
+            const Small below = kBytes ? sum(d.below[z] + h.below[y], w_below) : Small{};
+            const auto decode = [&](int64_t i, int count,
+                                    const auto& load) TORCHPOOL_INLINE_LAMBDA {
+              const int64_t at = row_at + x * inner + i;
+              if constexpr (kBytes) {
+                const auto at_w = [&](auto v, const auto* along_w) TORCHPOOL_INLINE_LAMBDA {
+                  return kWVaries ? v + load_raw<decltype(v)>(along_w + i) : v;
+                };
+                const Small tap = load.template get<Small>(static_cast<const uint8_t*>(taps), at);
+                const Small row = tap * by_kw >> 16;
+                Small packed = tap + row * ((1 << field(1)) - kw);
+                Indices index = at_w(start, w_start) + convert<Indices>(tap) * per_tap +
+                                convert<Indices>(row) * per_row;
+                if (is_deep) {
+                  const Small depth = row * by_kh >> 16;
+                  packed += depth * ((1 << field(0)) - (kh << field(1)));
+                  index += convert<Indices>(depth) * per_slab;
+                }
+                const auto is_real = ((at_w(above, w_above) + packed) &
+                                      (at_w(below, w_below) - packed) & kGuards) == kGuards;
+                f(at, i, count, index, (Indices)convert<decltype(as_signed(index))>(is_real));
+              } else {
+                using Wide = Vec<uint64_t>;
+                const auto half = [&](int64_t from) TORCHPOOL_INLINE_LAMBDA {
+                  const Wide index = load.template get<Wide>(static_cast<const uint64_t*>(taps),
+                                                             std::min(from, loader.end));
+                  return index | (Wide)(index >= volume);
+                };
+                const Indices index = join<Indices>(half(at), half(at + kLanes / 2));
+                f(at, i, count, index + start, (Indices)(as_signed(index) >= 0));
+              }
+            };
+            int64_t i = 0;
+            for (; i + kLanes <= run; i += kLanes) decode(i, kLanes, Contiguous{});
+            if (i < run) decode(i, run - i, loader);
+          }
+        }
+      }
+    }
+  }
+
+  template <class V>
+  static TORCHPOOL_INLINE V join(Vec<uint64_t> low, Vec<uint64_t> high) {
+    if constexpr (sizeof(Index) == 4) {
+      return shuffle<EveryOther<0>>((V)low, (V)high);
+    } else {
+      return generate<V>([&](int i) { return (i < kLanes / 2 ? low : high)[i % (kLanes / 2)]; });
+    }
   }
 
   const Geometry& g_;
   const void* taps_;
-  int64_t size_;
   OutputBox box_;
-  SpanTable tables_[kAxes];
-  int64_t pitch_[kAxes];
-  Index tap_pitch_[kAxes];
-  std::vector<Index> w_start_;
-  std::vector<uint32_t> w_skipped_, w_count_;
+  AlongAxis axes_[kAxes];
 };
 
 // Calls f with the narrowest type that can count this many elements.

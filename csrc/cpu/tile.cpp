@@ -1,6 +1,7 @@
 #include "cpu/tile.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "cpu/types.h"
 
@@ -53,7 +54,8 @@ int64_t Tiles::count(const Problem& problem, const Plan& plan, const Source& sou
 }
 
 bool Tiles::has_w_as_channels(int s) const {
-  return problem_.is_planar() && !plan_.steps[s].reduces[kW];
+  const Step& step = plan_.steps[s];
+  return problem_.is_planar() && !step.reduces[kW] && step.method != Method::Direct;
 }
 
 const Tiles::Divisors& Tiles::divisors_of(int s) const {
@@ -108,9 +110,65 @@ void Tiles::lay_out_passes() {
   }
 }
 
+// How often a kernel advances its lookaheads in a tile.
+double Tiles::turns(const Pass& pass, Method method) const {
+  const bool counts_sources = method == Method::Wide;
+  double turns = pass.planes;
+  for (int a = 0; a < kAxes; ++a) {
+    const bool has_lanes = a == kW && problem_.is_planar();
+    int64_t length = pass.length[a];
+    if (counts_sources && pass.table[a]) {
+      turns *= length;
+      length = pass.table[a]->spans()[length / 2].count;
+    }
+    turns *= has_lanes ? ceil_div(length, problem_.lanes) : length;
+  }
+  return turns * ceil_div(pass.channels, problem_.lanes);
+}
+
+void Tiles::aim(const void* output, int element_size) {
+  const int last = plan_.step_count - 1;
+  const auto through = [&](const void* data, int64_t offset, const Pitches& pitch, bool is_source) {
+    const int s = is_source ? 0 : last;
+    const Pass& pass = passes[s];
+    // `run` elements hold the tile, and a window spreads over `lead`.
+    int64_t run = problem_.is_planar() ? 1 : pass.channels, lead = 0;
+    bool has_gaps = false;
+    const auto extend = [&](int64_t count, int64_t apart) {
+      if (count <= 1) return;
+      has_gaps |= apart - run > run / 8;
+      run = count * apart;
+    };
+    for (int a = kW; a >= 0; --a) {
+      extend(is_source ? tables_[a].extent() : tables_[a].size(), pitch.axis[a]);
+      const int64_t rows = is_source && a < kW && pass.table[a] ? tables_[a].mapping().reach(1) : 1;
+      if (rows > 1) lead = rows * pitch.axis[a];
+    }
+    extend(pass.planes, pitch.plane);
+    const uintptr_t first = reinterpret_cast<uintptr_t>(data) + offset * element_size;
+    if (has_gaps) return Lookahead{first, 0};
+    const double step = run * element_size / std::max(turns(pass, plan_.steps[s].method), 1.0);
+    return Lookahead{first + lead * element_size + kLeadBytes, std::lround(step)};
+  };
+  // Scratch is in cache already, so those rest on something that is too.
+  const Lookahead idle{reinterpret_cast<uintptr_t>(this), 0};
+  for (int s = 0; s <= last; ++s) passes[s].source_ahead = passes[s].target_ahead = idle;
+  passes[0].source_ahead = through(source_.data, source_offset, source_pitches_, true);
+  passes[last].target_ahead = through(output, target_offset, target_pitches_, false);
+}
+
 void Tiles::for_each(int64_t begin, int64_t end, c10::function_ref<void(bool)> visit) {
   const Numbering n(problem_, plan_, source_);
   const int64_t first_group = begin / n.per_group(), last_group = (end - 1) / n.per_group();
+  // A planar tile's layout costs as much as a few of its rows, so each is used for all planes in
+  // turn. For other tiles, the order of memory matters more.
+  if (!problem_.is_planar() && n.places > 1 && first_group < last_group) {
+    for (int64_t group = first_group; group <= last_group; ++group) {
+      for_each(std::max(begin, group * n.per_group()), std::min(end, (group + 1) * n.per_group()),
+               visit);
+    }
+    return;
+  }
   const bool is_one_group = first_group == last_group;
   const int64_t last_place =
       is_one_group ? (end - 1) % n.per_group() / n.along[kInner] : n.places - 1;

@@ -18,6 +18,9 @@ class Tiles {
   // Visits tiles [begin, end), alike ones together. `visit` is told if the passes were laid anew.
   void for_each(int64_t begin, int64_t end, c10::function_ref<void(bool)> visit);
 
+  // Points the passes' lookaheads at the current tile.
+  void aim(const void* output, int element_size);
+
   Pass passes[Plan::kMaxSteps];
   // Of the current tile's first element.
   int64_t source_offset = 0, target_offset = 0, first_index = 0;
@@ -35,6 +38,7 @@ class Tiles {
   const Divisors& divisors_of(int s) const;
   void list_divisors(int a);
   void lay_out_passes();
+  double turns(const Pass& pass, Method method) const;
 
   const Problem& problem_;
   const Plan& plan_;

@@ -8,14 +8,22 @@
 
 namespace torchpool::cpu {
 
-// In the order of Method.
-constexpr const char* kMethodNames[] = {"strided",  "permuted", "gathered", "wide",
-                                        "doubling", "direct",   "blocked",  "scan"};
+// Kernels beside those of a Method.
+enum class Variant { SmallPlanes = 8, SharedWindow, FilledPlanes, Scatter, Scalar };
+
+// In the order of Method, then of Variant.
+constexpr const char* kVariantNames[] = {
+    "direct", "strided",      "permuted",      "gathered",      "wide",    "doubling", "blocked",
+    "scan",   "small planes", "shared window", "filled planes", "scatter", "scalar"};
+static_assert(static_cast<int>(Variant::SmallPlanes) == static_cast<int>(Method::Scan) + 1);
 
 inline std::atomic<uint32_t> variants_used{0};
 
-inline void note_variant(Method method) {
-  variants_used.fetch_or(1u << static_cast<int>(method), std::memory_order_relaxed);
+template <class MethodOrVariant>
+void note_variant(MethodOrVariant variant) {
+  const uint32_t bit = 1u << static_cast<int>(variant);
+  // Reading first keeps threads from fighting over the line.
+  if (!(variants_used.load(std::memory_order_relaxed) & bit)) variants_used |= bit;
 }
 
 }  // namespace torchpool::cpu

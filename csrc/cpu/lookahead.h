@@ -1,0 +1,38 @@
+// Asks for memory in address order, ahead of a kernel that visits it a few rows at a time. The
+// hardware's prefetcher loses its way in such a pattern, and the kernel then waits on every row.
+#pragma once
+
+#include <cstdint>
+
+namespace torchpool::cpu {
+
+// How far ahead: enough to cover the latency of memory, and little beside L2.
+constexpr int64_t kLeadBytes = 16 << 10;
+
+constexpr int kLineBytes = 64;
+
+struct Lookahead {
+  uintptr_t next = 0;  // Not a pointer, because it runs past the tensor's end.
+  int64_t step = 0;    // The bytes that the kernel gets through with each vector.
+
+  template <int kLines>
+  __attribute__((always_inline)) void advance() {
+    for (int line = 0; line < kLines; ++line) {
+      __builtin_prefetch(reinterpret_cast<const void*>(next + kLineBytes * line), 0, 2);
+    }
+    next += step;
+  }
+};
+
+inline void prefetch_run(const void* p, int64_t bytes) {
+  const auto begin = reinterpret_cast<uintptr_t>(p);
+  for (Lookahead line{begin & -kLineBytes, kLineBytes}; line.next < begin + bytes;)
+    line.advance<1>();
+}
+
+// For a kernel that is itself in address order, but too busy to keep many loads in flight.
+inline __attribute__((always_inline)) void prefetch_ahead_of(const void* p) {
+  Lookahead{reinterpret_cast<uintptr_t>(p) + kLeadBytes / 4}.advance<1>();
+}
+
+}  // namespace torchpool::cpu
