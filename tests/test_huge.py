@@ -1,0 +1,59 @@
+"""More than 2^31 elements on the CPU, where a 32-bit offset would wrap. Needs 12 GB of memory."""
+
+import pytest
+import torch
+
+import torchpool.functional as P
+
+pytestmark = pytest.mark.slow
+
+SIDE = 46_400  # Its square is just past 2^31.
+
+
+@pytest.mark.parametrize("layout", ["NCW", "NWC"])
+def test_many_planes(layout):
+    x = torch.zeros(SIDE // 8, 8, SIDE, dtype=torch.uint8)
+    x[-1, -1, -1] = 7
+    y = P.max_pool1d(x, 4, layout=layout)
+    assert y[-1, -1, -1] == 7
+    assert y.count_nonzero() == 1
+
+
+def test_one_plane_forward_and_backward():
+    x = torch.zeros(1, 1, SIDE, SIDE, dtype=torch.bfloat16)
+    x[..., -2, -3] = 64
+    x.requires_grad_()
+
+    y, indices = P.max_pool2d(x, 8, return_indices=True)
+    assert y[..., -1, -1] == 64
+    assert indices[..., -1, -1] == SIDE * (SIDE - 1) - 3
+    grad = torch.autograd.grad(y, x, y)[0]
+    assert grad[..., -2, -3] == 64
+    assert grad.count_nonzero() == 1
+    del grad
+
+    y = P.avg_pool2d(x, 8)
+    assert y[..., -1, -1] == 1
+    grad = torch.autograd.grad(y, x, y)[0]
+    assert (grad[..., -8:, -8:] == 1 / 64).all()
+    assert grad.count_nonzero() == 64
+
+
+def test_one_window():
+    x = torch.zeros(1, 1, 2**31 + 5, dtype=torch.float16)
+    x[..., -2] = 4096
+    value, index = P.global_max_pool1d(x, return_indices=True)
+    assert (value.item(), index.item()) == (4096, 2**31 + 3)
+    assert P.global_avg_pool1d(x).item() == 2**-19
+
+
+def test_dilate_and_unpool():
+    x = torch.full((1, 1, 2, 2), 3, dtype=torch.uint8)
+    corners = torch.tensor([0, SIDE - 1, SIDE * (SIDE - 1), SIDE * SIDE - 1])
+    for spread in (
+        lambda: P.dilate(x, (1, 1, SIDE - 1, SIDE - 1)),
+        lambda: P.max_unpool2d(x, corners.view_as(x), 1, output_size=(SIDE, SIDE)),
+    ):
+        y = spread().flatten()
+        assert (y[corners] == 3).all()
+        assert y.count_nonzero() == 4
