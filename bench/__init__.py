@@ -1,0 +1,1 @@
+"""torchpool's benchmarks. Run `python -m bench --help` in the source folder."""

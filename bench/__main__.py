@@ -1,0 +1,87 @@
+"""Runs a suite of benchmarks and prints its tables, or prints those of a saved run."""
+
+import argparse
+import json
+import os
+import re
+import sys
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import torch
+
+import torchpool
+from bench import against_torch, models, other_ops, report, scaling, workloads
+
+# Page faults on fresh tensors make timings bimodal. These remove them for every contestant.
+NO_PAGE_FAULTS = {
+    "THP_MEM_ALLOC_ENABLE": "1",
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_TRIM_THRESHOLD_": str(1 << 34),
+}
+
+
+def _listed(name: str, options: argparse.Namespace) -> Iterator[against_torch.Row]:
+    for workload in workloads.load(name):
+        if options.filter.search(workload.name):
+            yield from against_torch.run(workload, options)
+
+
+SUITES = {
+    "workloads": partial(_listed, "workloads"),
+    "shapes": partial(_listed, "shapes"),
+    "windows": scaling.windows,
+    "threads": scaling.threads,
+    "sizes": scaling.sizes,
+    "tiny": scaling.tiny_calls,
+    "others": other_ops.run,
+    "models": models.run,
+}
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
+    add = parser.add_argument
+    add("suite", nargs="?", choices=SUITES, default="workloads")
+    add("--filter", type=re.compile, default="", metavar="REGEX", help="run only matching names")
+    add("--dtype", choices=("float32", "bfloat16", "float16", "float64"), default="float32")
+    add("--device", choices=("cpu", "cuda"), default="cpu")
+    add("--peers", action="store_true", help="add torch.compile, ONNX Runtime and OpenVINO")
+    add("--rounds", type=int, default=5, help="turns that each contestant gets")
+    add("--page-faults", action="store_true", help="keep the default allocator settings")
+    add("--save", type=Path, metavar="FILE", help="write the results as JSON lines")
+    add("--show", type=Path, metavar="FILE", help="print saved results instead of running")
+    return parser
+
+
+def main() -> None:
+    parser = _parser()
+    options = parser.parse_args()
+    if options.show:
+        print(report.tables(report.load(options.show)))
+        return
+    if options.rounds < 1:
+        parser.error(f"--rounds must be at least 1, got {options.rounds}")
+    if options.device == "cuda" and not torch.cuda.is_available():
+        parser.error("--device cuda needs a GPU, and torch sees none")
+    if not options.page_faults and not NO_PAGE_FAULTS.items() <= os.environ.items():
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | NO_PAGE_FAULTS)
+
+    setting = {"arguments": sys.argv[1:], "threads": torch.get_num_threads()}
+    setting |= torchpool.build_info()
+    if options.device == "cuda":
+        setting["gpu"] = torch.cuda.get_device_name()
+    rows = []
+    for row in SUITES[options.suite](options):
+        rows.append(row)
+        print(f"[{len(rows)}] {row['name']}, {row['layout']}, {row['pass']}", file=sys.stderr)
+        if options.save:
+            options.save.write_text("".join(json.dumps(line) + "\n" for line in (setting, *rows)))
+    if not rows:
+        parser.error(f"no benchmark of {options.suite} matches {options.filter.pattern!r}")
+    print(report.tables(rows))
+
+
+if __name__ == "__main__":
+    main()
