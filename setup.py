@@ -44,7 +44,8 @@ def cuda_extension() -> Extension:
         include_dirs=[str(CSRC.resolve())],
         extra_compile_args={
             "cxx": [*FLAGS, "-O2"],
-            "nvcc": ["-O2", "-Xcompiler=-fvisibility=hidden", "-Xfatbin=-compress-all"],
+            # -O is for the launch code; device code is always optimised.
+            "nvcc": ["-O1", "-Xcompiler=-fvisibility=hidden", "-Xfatbin=-compress-all"],
         },
     )
 

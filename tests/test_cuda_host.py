@@ -60,7 +60,7 @@ def pooling_cases():
             [*depth, sliding(16, k, s, 1, 2), sliding(7, k, s, k // 2, ceil=True)]
             for depth, windows in [
                 ([], [(2, 2), (3, 1), (3, 2), (5, 1)]),
-                ([sliding(3, 2, 2, 0, 1)], [(2, 2), (3, 1), (3, 2)]),
+                ([sliding(3, 2, 2, 0, 1)], [(2, 2), (3, 1)]),
             ]
             for k, s in windows
         ),

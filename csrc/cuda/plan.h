@@ -53,7 +53,7 @@ struct FixedWindow {
 };
 constexpr FixedWindow kFixedWindows[] = {{2, 2, 1}, {3, 1, 1}, {3, 2, 1}, {3, 3, 1},  //
                                          {2, 2, 2}, {3, 1, 2}, {3, 2, 2}, {5, 1, 2},  //
-                                         {2, 2, 3}, {3, 1, 3}, {3, 2, 3}};
+                                         {2, 2, 3}, {3, 1, 3}};
 constexpr int kFixedWindowCount = std::size(kFixedWindows);
 
 // How much build time a reduction is worth.
