@@ -127,8 +127,8 @@ def global_max_pool(
     if keepdim:
         return result
     if isinstance(result, tuple):
-        return result[0].squeeze(plan.out_pooled), result[1].squeeze(plan.out_pooled)
-    return result.squeeze(plan.out_pooled)
+        return _squeezed(result[0], plan), _squeezed(result[1], plan)
+    return _squeezed(result, plan)
 
 
 def global_avg_pool(
@@ -146,7 +146,14 @@ def global_avg_pool(
     plan, arguments = resolve(windows.adaptive_average, rank, input, layout, out_layout, 1)
     keepdim = flag("keepdim", keepdim)
     result = _average(input, plan, arguments)
-    return result if keepdim else result.squeeze(plan.out_pooled)
+    return result if keepdim else _squeezed(result, plan)
+
+
+def _squeezed(result: Tensor, plan: Layout) -> Tensor:
+    # One at a time, which is all that DTensor can do in torch 2.11.
+    for dim in sorted(plan.out_pooled, reverse=True):
+        result = result.squeeze(dim)
+    return result
 
 
 def _extreme(

@@ -44,7 +44,8 @@ def _publish(name: str, body: Callable[..., Any], *bound: object) -> Callable[..
         try:
             return call(*args, **kwargs)
         except (ValueError, TypeError) as error:
-            if type(error) not in _RAISED_AS:
+            # Dynamo runs a call that raises again, eagerly.
+            if is_dynamo_compiling() or type(error) not in _RAISED_AS:
                 raise
             problem = _mismatch(signature, args, kwargs) or error
             raise _RAISED_AS[type(error)](f"{name}: {problem}") from None
