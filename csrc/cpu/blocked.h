@@ -38,8 +38,9 @@ void reduce_blocked(const Pass& pass, const Reader reader, const Writer<R> write
   constexpr int kBlock = 8;
   const int64_t channels = pass.channels;
   const Term step = pass.step(2);
-  const std::unique_ptr<typename R::Total[]> totals(
-      new typename R::Total[ceil_div(channels, R::kLanes)]);
+  const int64_t vectors = ceil_div(channels, R::kLanes);
+  const bool is_unaimed = pass.source_ahead.step == 0;
+  const std::unique_ptr<typename R::Total[]> totals(new typename R::Total[vectors]);
   for (int64_t plane = 0; plane < pass.planes; ++plane) {
     for (const Row& row : pass.rows) {
       for (int64_t x = 0; x < pass.length[2]; ++x) {
@@ -49,12 +50,15 @@ void reduce_blocked(const Pass& pass, const Reader reader, const Writer<R> write
         int size = 0;
         bool is_empty = true;
         const auto merge = [&](auto kernel, int first, int count) {
-          // What follows these pixels in memory is usually what comes next.
-          const auto last =
-              reinterpret_cast<uintptr_t>(reader.data + block[first + count - 1].offset + channels);
-          const int64_t bytes = count * R::kLanes * sizeof(*reader.data);
-          kernel(reader, {last + kLeadBytes / 4, bytes}, block + first, channels,
-                 std::exchange(is_empty, false), totals.get());
+          Lookahead& ahead = pass.source_ahead;
+          if (is_unaimed) {
+            // What follows these pixels in memory is then the best guess at what comes next.
+            const auto* const end = reader.data + block[first + count - 1].offset + channels;
+            ahead = {reinterpret_cast<uintptr_t>(end) + kLeadBytes / 4, R::kLanes * sizeof(*end)};
+          }
+          const int64_t step = count * ahead.step;
+          kernel(reader, {std::exchange(ahead.next, ahead.next + step * vectors), step},
+                 block + first, channels, std::exchange(is_empty, false), totals.get());
         };
         for (int r = 0; r < row.count; ++r) {
           Term pixel{source + row.terms[r].offset, span.tap + row.terms[r].tap};

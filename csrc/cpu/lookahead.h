@@ -22,12 +22,20 @@ struct Lookahead {
     }
     next += step;
   }
+
+  // For a kernel that does not know its step when compiled.
+  __attribute__((always_inline)) void advance() {
+    for (int64_t byte = 0; byte < step; byte += kLineBytes) Lookahead{next + byte}.advance<1>();
+    next += step;
+  }
 };
 
 inline void prefetch_run(const void* p, int64_t bytes) {
   const auto begin = reinterpret_cast<uintptr_t>(p);
-  for (Lookahead line{begin & -kLineBytes, kLineBytes}; line.next < begin + bytes;)
+  for (Lookahead line{begin & -kLineBytes, kLineBytes}; line.next < begin + bytes;) {
     line.advance<1>();
+    asm volatile("");  // GCC deletes a loop that does nothing but prefetch.
+  }
 }
 
 // For a kernel that is itself in address order, but too busy to keep many loads in flight.

@@ -16,7 +16,8 @@ void CpuKernels::scatter_taps(const Geometry& g, DType dtype, const void* values
   // With both dilation and stride, neighbours along W lie in windows far apart.
   const Axis& w = g.axes[kAxes - 1];
   const bool needs_gathers = g.inner == 1 && w.dilation > 1 && w.stride > 1;
-  if (g.index_taps || needs_gathers || windows > kMaxDirectTerms || outputs_per_input < 1.0 / 32) {
+  if (g.index_taps || needs_gathers || windows > kMaxUnrolledTerms ||
+      outputs_per_input < 1.0 / 32) {
     return scatter_by_address(g, dtype, values, taps, output);
   }
   with_float_type(dtype, [&](auto element) {

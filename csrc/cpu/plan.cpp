@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "cpu/parallel.h"
-#include "cpu/simd.h"
+#include "cpu/types.h"
 
 namespace torchpool::cpu {
 namespace {
@@ -81,7 +81,7 @@ Choice choose(const Problem& problem, int first, int last) {
   const double store = store_cost(problem) + (last == kW ? 0 : (problem.is_planar() ? 6 : 24));
   const bool is_direct = terms <= kMaxDirectTerms;
   Choice best{is_direct ? Method::Direct : Method::Blocked,
-              targets * (terms * cost + store + (is_direct ? 0 : terms + 20))};
+              targets * (terms * cost + store + (terms <= kMaxUnrolledTerms ? 0 : 2 * terms + 20))};
   const Mapping axis = problem.mapping(last);
   best.consider(problem.is_separable && first == last && (axis.step() == 1 || axis.stride() == 1),
                 Method::Scan,

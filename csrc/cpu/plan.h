@@ -19,7 +19,8 @@ enum class Method {
   Scan,      // along other axes, overlapping
 };
 
-constexpr int kMaxDirectTerms = 9;
+// Method::Direct takes windows of this many terms, and is quickest with those that it unrolls.
+constexpr int kMaxDirectTerms = 16, kMaxUnrolledTerms = 9;
 
 // No float32 sum runs over more terms than this without a wider total.
 constexpr int kMaxChain = 64;

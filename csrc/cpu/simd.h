@@ -17,12 +17,6 @@
 
 namespace torchpool::cpu {
 
-#ifdef __AVX2__
-constexpr int kVectorBytes = 32;
-#else
-constexpr int kVectorBytes = 16;
-#endif
-
 template <class T, int N>
 struct VectorType {
   typedef T type __attribute__((vector_size(N * sizeof(T))));

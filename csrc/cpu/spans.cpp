@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "cpu/simd.h"
+#include "cpu/types.h"
 
 namespace torchpool::cpu {
 

@@ -99,9 +99,8 @@ void sweep(const Sweep<R>& s, const Reader& shared_reader, const Writer<R>& shar
       at.source += loop.shift.source, at.target += loop.shift.target;
     } while (--left > 0);
   };
-  // About what a window adds to those before it: 2x2x2 and the general loops take in the most.
-  constexpr int kTerms = kSteps * kRows;
-  constexpr int kLinesAhead = kTerms == 0 || kTerms == 8 ? 4 : kTerms >= 4 ? 2 : 1;
+  // About what a window adds to those before it; 8 terms are 2x2x2.
+  constexpr int kTerms = kSteps * kRows, kLinesAhead = kTerms == 8 ? 4 : kTerms >= 4 ? 2 : 1;
   const Bits down_tap = splat<Bits>(down.shift.tap), across_tap = splat<Bits>(across.shift.tap);
   Lookahead source_ahead = s.pass->source_ahead, target_ahead = s.pass->target_ahead;
   const Shift start{s.source + (kRows > 0 ? rows[0].offset : 0), s.target};
@@ -115,7 +114,7 @@ void sweep(const Sweep<R>& s, const Reader& shared_reader, const Writer<R>& shar
         state = state.map([&](auto v, auto) TORCHPOOL_INLINE_LAMBDA { return loader.restore(v); },
                           state);
         writer.write(at.target, state, scale, lanes);
-        source_ahead.advance<kLinesAhead>();
+        kTerms > 0 ? source_ahead.advance<kLinesAhead>() : source_ahead.advance();
         target_ahead.advance<1>();
       });
     });
@@ -161,9 +160,9 @@ SweepKernel<R, Reader> pick_sweep(int stride, int steps, int rows, bool masks) {
   using Unit = Strided<1, R::kLanes, Element>;
   constexpr bool kIsForward = !R::kReadsTaps && std::is_same_v<Reader, TensorReader<R>>;
   if (stride == 1 && steps == 1 && !masks) {
-    return pick_shape<R, Reader, Unit, false>(1, rows, false, Shape<1, 1>{}, Shape<1, 2>{},
-                                              Shape<1, 3>{}, Shape<1, 4>{}, Shape<1, 5>{},
-                                              Shape<1, 6>{}, Shape<1, 8>{}, Shape<1, 9>{});
+    return pick_shape<R, Reader, Unit, false>(
+        1, rows, false, Shape<1, 1>{}, Shape<1, 2>{}, Shape<1, 3>{}, Shape<1, 4>{}, Shape<1, 5>{},
+        Shape<1, 6>{}, Shape<1, 7>{}, Shape<1, 8>{}, Shape<1, 9>{});
   }
   if constexpr (R::kIsSum) {
     if (stride == 0) {

@@ -100,9 +100,6 @@ class Sweeper {
     Sweep<R> s{&pass, &column, pixels};
     for (int64_t plane = 0; plane < pass.planes; ++plane) {
       for (const Row& row : pass.rows) {
-        if (pass.source.axis[2] > pass.channels && &row != &pass.rows.back()) {
-          prefetch_sliced_row(pass, reader.data + plane * pass.source.plane, row, (&row)[1]);
-        }
         for (const Segment& across : across_) {
           const Span span = pass.span(2, across.first);
           s.row_count = 0;
@@ -128,20 +125,6 @@ class Sweeper {
           s.loops[2].count = 1;
           launch(kernel, s, reader, writer);
         }
-      }
-    }
-  }
-
-  // A channel slice has gaps, which neither a Lookahead nor the hardware's prefetcher can follow.
-  template <class T>
-  static void prefetch_sliced_row(const Pass& pass, const T* plane, const Row& row,
-                                  const Row& next) {
-    const int64_t width = pass.table[2] ? pass.table[2]->extent() : 0;
-    for (int r = 0; r < next.count; ++r) {
-      if (row.count > 0 && next.terms[r].offset <= row.terms[row.count - 1].offset) continue;
-      for (int64_t x = 0; x < width; ++x) {
-        prefetch_run(plane + next.terms[r].offset + x * pass.source.axis[2],
-                     pass.channels * sizeof(T));
       }
     }
   }

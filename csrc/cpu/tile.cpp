@@ -112,7 +112,7 @@ void Tiles::lay_out_passes() {
 
 // How often a kernel advances its lookaheads in a tile.
 double Tiles::turns(const Pass& pass, Method method) const {
-  const bool counts_sources = method == Method::Wide;
+  const bool counts_sources = method == Method::Wide || method == Method::Blocked;
   double turns = pass.planes;
   for (int a = 0; a < kAxes; ++a) {
     const bool has_lanes = a == kW && problem_.is_planar();
@@ -127,6 +127,7 @@ double Tiles::turns(const Pass& pass, Method method) const {
 }
 
 void Tiles::aim(const void* output, int element_size) {
+  constexpr int64_t kMaxLeadBytes = 1 << 20;  // Further ahead, it would leave the cache again.
   const int last = plan_.step_count - 1;
   const auto through = [&](const void* data, int64_t offset, const Pitches& pitch, bool is_source) {
     const int s = is_source ? 0 : last;
@@ -146,7 +147,7 @@ void Tiles::aim(const void* output, int element_size) {
     }
     extend(pass.planes, pitch.plane);
     const uintptr_t first = reinterpret_cast<uintptr_t>(data) + offset * element_size;
-    if (has_gaps) return Lookahead{first, 0};
+    if (has_gaps || lead * element_size > kMaxLeadBytes) return Lookahead{first, 0};
     const double step = run * element_size / std::max(turns(pass, plan_.steps[s].method), 1.0);
     return Lookahead{first + lead * element_size + kLeadBytes, std::lround(step)};
   };

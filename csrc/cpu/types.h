@@ -12,6 +12,12 @@
 
 namespace torchpool::cpu {
 
+#ifdef __AVX2__
+constexpr int kVectorBytes = 32;
+#else
+constexpr int kVectorBytes = 16;
+#endif
+
 using c10::BFloat16;
 using c10::Half;
 

@@ -4,43 +4,105 @@
 #include <vector>
 
 #include "cpu/cpu_kernels.h"
+#include "cpu/lookahead.h"
 #include "cpu/parallel.h"
 #include "cpu/types.h"
 
 namespace torchpool::cpu {
 namespace {
 
-// Channels [channel, channel + channels) of one volume, as offsets of its first element.
+// Some channels of one volume: the offsets of their first elements, and how many they are.
 struct Block {
   int64_t pooled, unpooled, channels;
 };
 
-// Returns whether move(block) did for every block. It is given a copy of `move` for each thread.
+// Returns whether move(block, kIsPlanar) did for every block. Each thread has its own copy of
+// `move`.
 template <class Move>
 bool for_each_block(const UnpoolGeometry& g, const Move& move) {
-  // Cutting the channels costs locality, so it is only for want of volumes.
-  constexpr int64_t kMinTasks = 16, kMinChannels = 32;
-  const int64_t channels = std::min(
-      g.inner, ceil_div(g.inner, ceil_div(kMinTasks, g.outer) * kMinChannels) * kMinChannels);
+  // Cutting the channels costs locality, so it is only for want of volumes. Values are only moved,
+  // so for once the cut may depend on the threads.
+  constexpr int64_t kMinChannels = 32;
+  const int64_t wanted = ceil_div(thread_count(), g.outer);
+  const int64_t channels =
+      std::min(g.inner, ceil_div(g.inner, wanted * kMinChannels) * kMinChannels);
   const int64_t blocks = ceil_div(g.inner, channels);
   std::atomic<bool> all_in_range{true};
-  parallel_for(g.outer * blocks, ceil_div(kParallelElements, g.unpooled * channels),
-               [&](int64_t begin, int64_t end) {
-                 Move own = move;
-                 for (int64_t task = begin; task < end; ++task) {
-                   const int64_t volume = task / blocks * g.inner,
-                                 channel = task % blocks * channels;
-                   if (!own({volume * g.pooled + channel, volume * g.unpooled + channel,
-                             std::min(channels, g.inner - channel)})) {
-                     all_in_range = false;
-                   }
-                 }
-               });
+  parallel_for(
+      g.outer * blocks, ceil_div(kParallelElements, g.unpooled * channels),
+      [&](int64_t begin, int64_t end) {
+        Move own = move;
+        for (int64_t task = begin; task < end; ++task) {
+          const int64_t volume = task / blocks * g.inner, channel = task % blocks * channels;
+          const Block block{volume * g.pooled + channel, volume * g.unpooled + channel,
+                            std::min(channels, g.inner - channel)};
+          if (!(g.inner == 1 ? own(block, std::true_type{}) : own(block, std::false_type{}))) {
+            all_in_range = false;
+          }
+        }
+      });
   return all_in_range;
 }
 
-bool is_inside(int64_t index, int64_t volume) {
-  return static_cast<uint64_t>(index) < static_cast<uint64_t>(volume);
+bool is_below(int64_t index, int64_t end) {
+  return static_cast<uint64_t>(index) < static_cast<uint64_t>(end);
+}
+
+// Pooling's indices mostly rise, so the result is cleared just ahead of them, and is still in cache
+// when they write to it.
+template <class T, bool kIsPlanar>
+__attribute__((noinline)) bool unpool_block(const UnpoolGeometry g, int64_t block_channels,
+                                            const T* values, const int64_t* indices, T* output) {
+  const int64_t inner = kIsPlanar ? 1 : g.inner, channels = kIsPlanar ? 1 : block_channels;
+  const int64_t lead = ceil_div(4096 / sizeof(T), channels);
+  int64_t cleared = 0;
+  const auto clear_to = [&](int64_t end) {
+    if (channels == inner) std::fill(output + cleared * inner, output + end * inner, T{0});
+    for (int64_t pixel = cleared; channels < inner && pixel < end; ++pixel) {
+      std::fill_n(output + pixel * inner, channels, T{0});
+    }
+    cleared = end;
+  };
+  for (int64_t pixel = 0; pixel < g.pooled * inner; pixel += inner) {
+#pragma GCC unroll 4
+    for (int64_t c = 0; c < channels; ++c) {
+      const int64_t index = indices[pixel + c];
+      if (__builtin_expect(!is_below(index, cleared), false)) {
+        if (index == kNoIndex) continue;
+        if (!is_below(index, g.unpooled)) return false;
+        clear_to(std::min(index + lead, g.unpooled));
+        if (channels == inner) prefetch_run(output + cleared * inner, lead * inner * sizeof(T));
+      }
+      output[index * inner + c] = values[pixel + c];
+    }
+  }
+  clear_to(g.unpooled);
+  return true;
+}
+
+// Goes backwards, so that the first to reach an element is the one that won it.
+template <class T, bool kIsPlanar>
+__attribute__((noinline)) bool transpose_block(const UnpoolGeometry g, int64_t block_channels,
+                                               const T* input, const int64_t* indices, T* output,
+                                               uint8_t* is_free) {
+  const int64_t inner = kIsPlanar ? 1 : g.inner, channels = kIsPlanar ? 1 : block_channels;
+  std::fill_n(is_free, g.unpooled * channels, true);
+  for (int64_t pixel = (g.pooled - 1) * inner; pixel >= 0; pixel -= inner) {
+#pragma GCC unroll 4
+    for (int64_t c = channels - 1; c >= 0; --c) {
+      const int64_t index = indices[pixel + c];
+      T value = 0;
+      if (__builtin_expect(is_below(index, g.unpooled), true)) {
+        const int64_t at = index * inner + c;
+        value = input[at] * std::exchange(is_free[index * channels + c], false);
+        Lookahead{reinterpret_cast<uintptr_t>(input + at) - kLeadBytes / 4}.advance<1>();
+      } else if (index != kNoIndex) {
+        return false;
+      }
+      output[pixel + c] = value;
+    }
+  }
+  return true;
 }
 
 }  // namespace
@@ -50,26 +112,10 @@ bool CpuKernels::unpool(const UnpoolGeometry& g, int element_size, const void* v
   bool in_range = true;
   with_bits_type(element_size, [&](auto element) {
     using T = decltype(element);
-    in_range = for_each_block(g, [=](const Block block) {
-      const auto [outer, pooled, unpooled, inner] = g;
-      const T* const from = static_cast<const T*>(values) + block.pooled;
-      const int64_t* const index = indices + block.pooled;
-      T* const to = static_cast<T*>(output) + block.unpooled;
-      const int64_t runs = block.channels == inner ? 1 : unpooled;
-      for (int64_t r = 0; r < runs; ++r) {
-        std::fill_n(to + r * inner, unpooled / runs * block.channels, T{0});
-      }
-      for (int64_t pixel = 0; pixel < pooled * inner; pixel += inner) {
-        for (int64_t c = 0; c < block.channels; ++c) {
-          const int64_t target = index[pixel + c];
-          if (is_inside(target, unpooled)) {
-            to[target * inner + c] = from[pixel + c];
-          } else if (target != kNoIndex) {
-            return false;
-          }
-        }
-      }
-      return true;
+    in_range = for_each_block(g, [&](Block block, auto is_planar) {
+      return unpool_block<T, is_planar>(
+          g, block.channels, static_cast<const T*>(values) + block.pooled, indices + block.pooled,
+          static_cast<T*>(output) + block.unpooled);
     });
   });
   return in_range;
@@ -80,29 +126,13 @@ bool CpuKernels::unpool_transpose(const UnpoolGeometry& g, int element_size, con
   bool in_range = true;
   with_bits_type(element_size, [&](auto element) {
     using T = decltype(element);
-    in_range = for_each_block(g, [=, taken = std::vector<uint8_t>()](const Block block) mutable {
-      const auto [outer, pooled, unpooled, inner] = g;
-      const T* const from = static_cast<const T*>(input) + block.unpooled;
-      const int64_t* const index = indices + block.pooled;
-      T* const to = static_cast<T*>(output) + block.pooled;
-      taken.assign(unpooled * block.channels, false);
-      uint8_t* const is_taken = taken.data();
-      for (int64_t pixel = (pooled - 1) * inner; pixel >= 0; pixel -= inner) {
-        for (int64_t c = 0; c < block.channels; ++c) {
-          const int64_t source = index[pixel + c];
-          T value = 0;
-          if (is_inside(source, unpooled)) {
-            if (!std::exchange(is_taken[source * block.channels + c], true)) {
-              value = from[source * inner + c];
-            }
-          } else if (source != kNoIndex) {
-            return false;
-          }
-          to[pixel + c] = value;
-        }
-      }
-      return true;
-    });
+    in_range =
+        for_each_block(g, [&, flags = std::vector<uint8_t>()](Block block, auto is_planar) mutable {
+          flags.resize(g.unpooled * block.channels);
+          return transpose_block<T, is_planar>(
+              g, block.channels, static_cast<const T*>(input) + block.unpooled,
+              indices + block.pooled, static_cast<T*>(output) + block.pooled, flags.data());
+        });
   });
   return in_range;
 }
