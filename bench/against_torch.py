@@ -28,6 +28,8 @@ def _rivals(
     workload: Workload, x: Tensor, grad: Tensor | None, with_peers: bool
 ) -> dict[str, Call]:
     stock = workload.pool(F)
+    if x.is_cpu and x.element_size() == 2 and workload.op == "avg_pool3d":
+        return {}  # torch has no such kernel.
     calls = {"eager": bind(stock, x, grad)}
     if "avg" in workload.op and workload.kwargs.get("output_size") == 1:
         calls["mean"] = bind(lambda t: t.mean(list(range(2, t.dim())), keepdim=True), x, grad)
@@ -53,7 +55,7 @@ def run(workload: Workload, options: Namespace) -> Iterator[Row]:
             )
             row = {"name": workload.name, "layout": layout, "pass": name}
             row["seconds"] = compare(calls, options.rounds)
-            if g is not None:
+            if g is not None and "eager" in calls:
                 pools = {"ours": ours, "eager": workload.pool(F)}
                 row["saved_bytes"] = {k: workloads.saved_bytes(p, x) for k, p in pools.items()}
             yield row

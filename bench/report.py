@@ -43,7 +43,7 @@ def mean_ratios(rows: list[Row]) -> dict[str, float]:
 
 def _table(rows: list[Row]) -> list[str]:
     means = mean_ratios(rows)
-    has_bytes = "saved_bytes" in rows[0]
+    has_bytes = any("saved_bytes" in row for row in rows)
     header = ["", f"{next(iter(rows[0]['seconds']))}, us", *means]
     header += ["saved KiB", "eager's saved KiB"] * has_bytes
     lines = [header, ["---", *["--:"] * (len(header) - 1)]]
@@ -51,7 +51,8 @@ def _table(rows: list[Row]) -> list[str]:
         values = ratios(row)
         cells = [row["name"], f"{next(iter(row['seconds'].values())) * 1e6:.1f}"]
         cells += [f"{values[name]:.2f}" if name in values else "" for name in means]
-        lines.append(cells + [f"{size / 1024:.0f}" for size in row.get("saved_bytes", {}).values()])
+        saved = [f"{size / 1024:.0f}" for size in row.get("saved_bytes", {}).values()]
+        lines.append(cells + (saved or ["", ""] * has_bytes))
     summary = ["geometric mean", "", *(f"{mean:.2f}" for mean in means.values())]
     lines.append(summary + ["", ""] * has_bytes)
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]

@@ -64,7 +64,7 @@ def bind(pool: Pool, x: Tensor, grad: Tensor | None) -> Call:
 
 
 def floor(read: list[Tensor], written: list[Tensor]) -> Call:
-    """Returns a call that only streams as many bytes: a sum of each input, a fill of each output."""
+    """Returns a call that only streams as many bytes: it sums inputs and fills outputs."""
     device = read[0].device
     sources = [torch.ones(t.nbytes // 4, device=device) for t in read]
     sizes = [t.nbytes // 4 for t in written]
