@@ -53,7 +53,7 @@ def build():
 def main():
     build()
     runtimes = [gcc(f"-print-file-name={name}") for name in ("libasan.so", "libstdc++.so")]
-    environment = {"TORCHPOOL_TEST_CASES": "3000", **os.environ}
+    environment = dict(os.environ)
     environment |= {"LD_PRELOAD": " ".join(runtimes), "PYTHONPATH": str(BUILD)}
     environment["ASAN_OPTIONS"] = "detect_leaks=0:allocator_may_return_null=1"
     tests = [ROOT / "tests" / name for name in TESTS]

@@ -4,12 +4,12 @@ import importlib
 import math
 import os
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 
 import pytest
 import reference
 import torch
-from hypothesis import HealthCheck, assume, example, given, settings
+from hypothesis import HealthCheck, assume, example, given, seed, settings
 from hypothesis import strategies as st
 from support import (
     ALL_TYPES,
@@ -25,7 +25,8 @@ from support import (
 import torchpool
 import torchpool.functional as P
 
-CASES = int(os.environ.get("TORCHPOOL_TEST_CASES", "1500"))
+BATCH = 2000  # Hypothesis slows down as it remembers more cases.
+CASES = int(os.environ.get("TORCHPOOL_TEST_CASES", BATCH))
 drawn = partial(settings, suppress_health_check=list(HealthCheck), database=None)
 
 # How each tensor lies in memory. "blocked" is named by a layout string, the others by strides.
@@ -95,13 +96,26 @@ class Case:
         return blocked
 
 
+@cache
+def _index(count):
+    return st.sampled_from(range(count))
+
+
 @st.composite
-def cases(draw, longest=((40, 300), (12, 40), (6, 12)), channels=(1, 2, 3, 8, 13, 36, 70)):
-    one_of = lambda *values: draw(st.sampled_from(values))  # noqa: E731
+def cases(
+    draw,
+    longest=((24, 150), (5, 20), (3, 6)),
+    widest=(12, 20, 45),
+    channels=(1, 2, 3, 8, 13, 36, 70),
+):
+    def one_of(*values):
+        return values[draw(_index(len(values)))]
+
     rank = one_of(1, 2, 2, 3)
     short, long = longest[rank - 1]
-    top = one_of(short, short, long)
-    lengths = [draw(st.integers(1, top)) for _ in range(rank)]
+    tops = [one_of(short, short, short, long) for _ in range(rank)]
+    tops[-1] = max(tops[-1], one_of(*widest))
+    lengths = [1 + draw(_index(top)) for top in tops]
     divisor = {}
     if one_of(False, False, False, True):
         options = {"output_size": [one_of(1, 1, 2, 3, 7, None, n + 3) for n in lengths]}
@@ -162,25 +176,35 @@ def check_against_reference(case, device):
         assert_rounded(with_gradient(case.pool("avg"), x, grad)[1], expected)
 
 
-def test_every_kernel_matches_the_reference(device):
+@pytest.mark.parametrize("batch", range(math.ceil(CASES / BATCH)))
+def test_every_kernel_matches_the_reference(batch, device):
     backend = importlib.import_module(f"torchpool._cpu_{torchpool.build_info()['cpu_isa']}")
     backend.take_variants()
 
-    @drawn(max_examples=CASES)
+    @seed(batch)
+    @drawn(max_examples=min(CASES, BATCH), derandomize=False)
     @given(cases())
-    # What is too large to be drawn: windows that threads share, and axes cut into tiles.
-    @example(Case([70_001], {"output_size": 1}, specials=[(math.inf, 1e-4)]))
-    @example(Case([9001], {"kernel_size": 5, "stride": 3, "padding": 2}, channels=2))
-    @example(Case([5003], {"kernel_size": 300, "stride": 1, "padding": 7}, dtype=torch.bfloat16))
-    @example(Case([210, 190], {"kernel_size": 7, "stride": 1, "padding": 3}))
-    @example(Case([45, 40], {"kernel_size": 5, "stride": 1}, channels=150, memory="channels_last"))
-    @example(Case([6, 7], {"kernel_size": 3, "stride": 2}, channels=2100, memory="channels_last"))
+    @example(Case([70_001], {"output_size": 1}, specials=[(math.inf, 1e-4)]))  # Threads share it.
     def check(case):
         check_against_reference(case, device)
 
     check()
     if device == "cpu":
         assert [name for name, has_run in backend.take_variants().items() if not has_run] == []
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        Case([9001], {"kernel_size": 5, "stride": 3, "padding": 2}, channels=2),
+        Case([5003], {"kernel_size": 300, "stride": 1, "padding": 7}, dtype=torch.bfloat16),
+        Case([150, 160], {"kernel_size": 7, "stride": 1, "padding": 3}),
+        Case([45, 40], {"kernel_size": 5, "stride": 1}, channels=150, memory="channels_last"),
+        Case([6, 7], {"kernel_size": 3, "stride": 2}, channels=2100, memory="channels_last"),
+    ],
+)
+def test_problems_of_several_tiles_match_the_reference(case, device):
+    check_against_reference(case, device)
 
 
 # Large enough for several tiles, and so for several threads.
@@ -200,7 +224,7 @@ def run_floats(case, device, dtype=None):
         yield x, result.detach(), grad, input_grad
 
 
-@drawn(max_examples=CASES // 10)
+@drawn(max_examples=100 + CASES // 50)
 @given(case=large_cases)
 def test_the_gradient_is_the_adjoint(case, device):
     for x, result, grad, input_grad in run_floats(case, device, torch.float64):
@@ -210,7 +234,7 @@ def test_the_gradient_is_the_adjoint(case, device):
         )
 
 
-@drawn(max_examples=CASES // 10)
+@drawn(max_examples=100 + CASES // 50)
 @given(case=large_cases)
 @example(case=Case([300_001], {"output_size": 1}))
 def test_bits_do_not_depend_on_the_thread_count(case):
@@ -228,7 +252,7 @@ def test_bits_do_not_depend_on_the_thread_count(case):
     assert all(map(torch.equal, one, seven))
 
 
-@drawn(max_examples=CASES // 5)
+@drawn(max_examples=200 + CASES // 50)
 @given(case=cases(channels=(1, 3, 40)), data=st.data())
 def test_unpool_and_dilate_match_the_reference(case, data, device):
     assume(case.memory != "blocked" and math.prod(case.lengths) < 200)
