@@ -218,7 +218,6 @@ Plan make_plan(const Problem& problem) {
   Plan plan;
   choose_steps(problem, plan);
   choose_tile(problem, plan);
-
   return plan;
 }
 

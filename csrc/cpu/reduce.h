@@ -94,7 +94,7 @@ class Worker {
     return writer;
   }
 
-  // The conditions only keep kernels that no plan can ask for from being compiled.
+  // The compile-time conditions only keep kernels that no plan can ask for from being compiled.
   template <class Reader>
   void run_step(int s, const Reader& reader) {
     const Pass& pass = tiles_.passes[s];

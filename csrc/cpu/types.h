@@ -8,7 +8,7 @@
 #include <limits>
 #include <type_traits>
 
-#include "kernels.h"
+#include "dispatch.h"
 
 namespace torchpool::cpu {
 
@@ -48,30 +48,9 @@ constexpr bool is_floating(DType dtype) {
   return dtype <= DType::BFloat16;
 }
 
-// These call `f` with a value of the type.
 template <class F>
 void with_float_type(DType dtype, const F& f) {
-  if (dtype == DType::Float32) f(float{});
-  if (dtype == DType::Float64) f(double{});
-  if (dtype == DType::Float16) f(Half{});
-  if (dtype == DType::BFloat16) f(BFloat16{});
-}
-
-template <class F>
-void with_integer_type(DType dtype, const F& f) {
-  if (dtype == DType::UInt8) f(uint8_t{});
-  if (dtype == DType::Int8) f(int8_t{});
-  if (dtype == DType::Int16) f(int16_t{});
-  if (dtype == DType::Int32) f(int32_t{});
-  if (dtype == DType::Int64) f(int64_t{});
-}
-
-template <class F>
-void with_bits_type(int element_size, const F& f) {
-  if (element_size == 1) f(uint8_t{});
-  if (element_size == 2) f(uint16_t{});
-  if (element_size == 4) f(uint32_t{});
-  if (element_size == 8) f(uint64_t{});
+  with_float_type_of<Half, BFloat16>(dtype, f);
 }
 
 }  // namespace torchpool::cpu
