@@ -103,9 +103,8 @@ struct Sum : Reduction<T, Value> {
   }
   static TORCHPOOL_INLINE State from_total(Total t) {
     if constexpr (kWidens) {
-      constexpr int half = kLanesOf<V> / 2;
-      const auto low = convert<Vec<float, half>>(t.low), high = convert<Vec<float, half>>(t.high);
-      return {generate<V>([&](int i) { return (i < half ? low : high)[i % half]; })};
+      using Floats = Vec<float, kLanesOf<V> / 2>;
+      return {concatenate<V>(convert<Floats>(t.low), convert<Floats>(t.high))};
     } else {
       return t;
     }

@@ -72,6 +72,12 @@ TORCHPOOL_INLINE V iota() {
   return generate<V>([](int i) { return i; });
 }
 
+template <class V, class HalfVector>
+TORCHPOOL_INLINE V concatenate(HalfVector low, HalfVector high) {
+  constexpr int half = kLanesOf<HalfVector>;
+  return generate<V>([&](int i) { return i < half ? low[i] : high[i - half]; });
+}
+
 template <class Pattern, class V, int... I>
 TORCHPOOL_INLINE V shuffle(V a, V b, std::integer_sequence<int, I...>) {
 #ifdef __clang__

@@ -153,7 +153,7 @@ class TapDecoder {
     if constexpr (sizeof(Index) == 4) {
       return shuffle<EveryOther<0>>((V)low, (V)high);
     } else {
-      return generate<V>([&](int i) { return (i < kLanes / 2 ? low : high)[i % (kLanes / 2)]; });
+      return concatenate<V>(low, high);
     }
   }
 
