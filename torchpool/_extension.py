@@ -1,20 +1,22 @@
 """Loads the compiled operators and gives them this machine's kernels."""
 
 import importlib
+from pathlib import Path
 from typing import TypedDict
 
 import torch
 
 __all__ = ["VERSION", "C", "build_info"]
 
-try:
-    from torchpool._build import CUDA_ARCHS, TORCH, VERSION
-except ModuleNotFoundError:
+# Not by trying the import: an editable install of another folder would answer it.
+if not Path(__file__).with_name("_build.py").exists():
     raise ImportError(
         f"torchpool was imported from a source folder that has not been built ({__file__}). "
         "To build it in place, run in the folder of setup.py: pip install -e .\n"
         "To use an installed torchpool instead, start Python in another folder."
-    ) from None
+    )
+
+from torchpool._build import CUDA_ARCHS, TORCH, VERSION
 
 # torch has no stable C++ ABI: loading under another build can crash instead of failing.
 if str(torch.__version__) != TORCH:
