@@ -1,6 +1,9 @@
 // From a type known at run time to a call of `f` with a value of that type.
 #pragma once
 
+#include <cstddef>
+#include <type_traits>
+
 #include "kernels.h"
 
 namespace torchpool {
@@ -22,6 +25,11 @@ void with_integer_type(DType dtype, const F& f) {
   if (dtype == DType::Int32) f(int32_t{});
   if (dtype == DType::Int64) f(int64_t{});
 }
+
+template <size_t kBytes>
+using Unsigned = std::conditional_t<
+    kBytes == 1, uint8_t,
+    std::conditional_t<kBytes == 2, uint16_t, std::conditional_t<kBytes == 4, uint32_t, uint64_t>>>;
 
 template <class F>
 void with_bits_type(int element_size, const F& f) {

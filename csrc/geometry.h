@@ -92,4 +92,19 @@ struct DilateGeometry {
   TORCHPOOL_HOST_DEVICE int64_t output(int d) const { return (input[d] - 1) * step[d] + 1; }
 };
 
+// The same divisor, as a fixed one if all windows agree on it.
+inline Divisor fixed_if_uniform(const Geometry& g, Divisor divisor) {
+  if (divisor.fixed != 0) return divisor;
+  int64_t taps = 1;
+  for (const Axis& axis : g.axes) {
+    // Only padding and overhang shorten a window, so the two ends speak for all.
+    if (axis.adaptive || divisor.count(axis.window(0)) != axis.kernel ||
+        divisor.count(axis.window(axis.output - 1)) != axis.kernel) {
+      return divisor;
+    }
+    taps *= axis.kernel;
+  }
+  return {taps};
+}
+
 }  // namespace torchpool

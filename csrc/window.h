@@ -1,6 +1,7 @@
 // The window rules of one axis, for every device and both directions.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #ifdef __CUDACC__
@@ -10,6 +11,21 @@
 #endif
 
 namespace torchpool {
+
+template <class A, class B>
+TORCHPOOL_HOST_DEVICE constexpr auto ceil_div(A a, B b) {
+  return (a + b - 1) / b;
+}
+
+template <class Int>
+TORCHPOOL_HOST_DEVICE Int clamped(Int value, Int low, Int high) {
+  return value < low ? low : value > high ? high : value;
+}
+
+template <class Int>
+struct Interval {
+  Int begin, end;
+};
 
 // The real (not padding) input positions of a window: first, first + dilation, ...
 template <class Int>
@@ -45,6 +61,9 @@ struct BasicAxis {
 
   TORCHPOOL_HOST_DEVICE Int span() const { return dilation * (kernel - 1) + 1; }
 
+  // Where sliding window `i` starts, which may be in the padding.
+  TORCHPOOL_HOST_DEVICE Int start(Int i) const { return i * stride - pad_before; }
+
   // Each output is the input at the same position.
   TORCHPOOL_HOST_DEVICE bool is_identity() const {
     return !adaptive && kernel == 1 && stride == 1 && pad_before == 0 && output == input;
@@ -61,11 +80,11 @@ struct BasicAxis {
       const Int count = ((i + 1) * input - 1) / output + 1 - first;
       return {first, count, 0, count};
     }
-    const Int start = i * stride - pad_before;
-    const Int skipped = taps_before(-start);
-    const Int count = taps_before(input - start) - skipped;
-    return {count > 0 ? start + skipped * dilation : 0, count, skipped,
-            taps_before(input + pad_after - start)};
+    const Int origin = start(i);
+    const Int skipped = taps_before(-origin);
+    const Int count = taps_before(input - origin) - skipped;
+    return {count > 0 ? origin + skipped * dilation : 0, count, skipped,
+            taps_before(input + pad_after - origin)};
   }
 
   TORCHPOOL_HOST_DEVICE Cover<Int> cover(Int x) const {
@@ -88,6 +107,42 @@ struct BasicAxis {
     first += (residue - first % cover_step + cover_step) % cover_step;
     if (first > last) return {};
     return {first, (last - first) / cover_step + 1, (padded - first * stride) / dilation};
+  }
+
+  // Each target reduces some sources: the inputs in its window or, transposed, the windows on it.
+  TORCHPOOL_HOST_DEVICE Int sources(bool transposed) const { return transposed ? output : input; }
+  TORCHPOOL_HOST_DEVICE Int targets(bool transposed) const { return transposed ? input : output; }
+
+  // A bound on how many sources one target has. Padding does not count.
+  Int longest(bool transposed) const {
+    if (!transposed) return std::min(kernel, ceil_div(input, dilation));
+    return adaptive ? reach(true, 1) : std::min(output, ceil_div(kernel, cover_tap_step));
+  }
+
+  // A bound on the length of the hull of `count` adjacent targets.
+  Int reach(bool transposed, Int count) const {
+    const Int length = sources(transposed);
+    if (adaptive) return std::min(length, count * length / targets(transposed) + 2);
+    return std::min(length,
+                    transposed ? (count + span() - 2) / stride + 1 : (count - 1) * stride + span());
+  }
+
+  // Holds every source of these targets. On a sliding axis they may run past either end.
+  template <bool kTransposed>
+  TORCHPOOL_HOST_DEVICE Interval<Int> hull(Interval<Int> of) const {
+    const Int last = of.end - 1, length = sources(kTransposed);
+    if (adaptive) {
+      if constexpr (kTransposed) {
+        return {cover(of.begin).first, cover(last).first + cover(last).count};
+      } else {
+        return {window(of.begin).first, window(last).first + window(last).count};
+      }
+    }
+    Int begin =
+        kTransposed ? ceil_div(of.begin + pad_before - span() + 1, stride) : start(of.begin);
+    const Int end = kTransposed ? (last + pad_before) / stride + 1 : start(last) + span();
+    begin = clamped<Int>(begin, 0, length);
+    return {begin, clamped(end, begin, length)};
   }
 
  private:

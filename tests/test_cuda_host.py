@@ -206,9 +206,9 @@ def test_planted_off_by_one_errors_are_caught(harness, tmp_path):
     plants = [
         # A tile is loaded without its last row: a wrong value.
         (
-            "problem.cuh",
-            "(last + this->pad_before) / this->stride + 1",
-            "(last + this->pad_before) / this->stride",
+            "../window.h",
+            "(last + pad_before) / stride + 1",
+            "(last + pad_before) / stride",
             case("scatter", "float32", sliding(60, 3, 2), sliding(40, 3, 2), **AS_IF_LARGE),
             r"result\[\d+\] is|AddressSanitizer",
         ),

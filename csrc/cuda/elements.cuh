@@ -49,11 +49,6 @@ TORCHPOOL_DEVICE T narrow(From value) {
   }
 }
 
-template <size_t kSize>
-using Bits = std::conditional_t<
-    kSize == 1, uint8_t,
-    std::conditional_t<kSize == 2, uint16_t, std::conditional_t<kSize == 4, uint32_t, uint64_t>>>;
-
 template <class T, int N>
 constexpr size_t kPackAlignment = sizeof(T) * N < kWideBytes ? sizeof(T) * N : kWideBytes;
 
@@ -61,7 +56,7 @@ constexpr size_t kPackAlignment = sizeof(T) * N < kWideBytes ? sizeof(T) * N : k
 // each small element a register of its own.
 template <class T, int N>
 struct alignas(kPackAlignment<T, N>) Pack {
-  using Word = Bits<(N == 1 || sizeof(T) * N < 4 ? sizeof(T) * N : 4)>;
+  using Word = Unsigned<(N == 1 || sizeof(T) * N < 4 ? sizeof(T) * N : 4)>;
   Word words[sizeof(T) * N / sizeof(Word)];
 
   TORCHPOOL_DEVICE static Pack load(const T* from) { return *reinterpret_cast<const Pack*>(from); }

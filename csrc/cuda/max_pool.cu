@@ -10,10 +10,10 @@ void with_order(DType dtype, Extremum extremum, const F& f) {
   const bool reversed = extremum == Extremum::Min;
   with_float_type(dtype, [&](auto type) { f(type, reversed ? -1 : 1); });
   with_integer_type(dtype, [&](auto type) {
-    using Limits = std::numeric_limits<decltype(type)>;
-    using Unsigned = std::make_unsigned_t<decltype(type)>;
+    using Extremes = std::numeric_limits<decltype(type)>;
+    using Bits = Unsigned<sizeof(type)>;
     // The flip takes the value that never wins to 0.
-    f(Unsigned{}, static_cast<Unsigned>(reversed ? Limits::max() : Limits::min()));
+    f(Bits{}, static_cast<Bits>(reversed ? Extremes::max() : Extremes::min()));
   });
   if (dtype == DType::Bool) f(uint8_t{}, uint8_t{reversed});
 }

@@ -6,15 +6,9 @@
 namespace torchpool::cuda {
 namespace {
 
-// A bound on how many source positions one result reads. Padding does not count.
-int64_t terms(const Axis& axis, bool transposed) {
-  if (!transposed) return std::min(axis.kernel, ceil_div(axis.input, axis.dilation));
-  return std::min(axis.output, axis.adaptive ? axis.output / axis.input + 2
-                                             : ceil_div(axis.kernel, axis.cover_tap_step));
-}
-
 int64_t terms(const Geometry& g, bool transposed) {
-  return terms(g.axes[0], transposed) * terms(g.axes[1], transposed) * terms(g.axes[2], transposed);
+  return g.axes[0].longest(transposed) * g.axes[1].longest(transposed) *
+         g.axes[2].longest(transposed);
 }
 
 int64_t larger_volume(const Geometry& g) {
@@ -54,22 +48,13 @@ std::optional<int> fixed_window(const Geometry& g) {
   return std::nullopt;
 }
 
-// A bound on how many source positions `count` adjacent results read.
-int64_t hull_length(const Axis& axis, bool transposed, int64_t count) {
-  const int64_t source = source_length(axis, transposed), result = result_length(axis, transposed);
-  if (count >= result) return source;
-  if (axis.adaptive) return std::min(source, count * source / result + 2);
-  return std::min(source, transposed ? (count + axis.span() - 2) / axis.stride + 1
-                                     : (count - 1) * axis.stride + axis.span());
-}
-
 // The largest tile that fits, or none if it would not occupy a warp.
 std::optional<Tiling> make_tiling(const Plan& plan, const Traits& traits, const Limits& limits) {
   const Geometry& g = plan.geometry;
   const bool transposed = traits.transposed;
   const int a = kAxes - rank(g);
   const auto units_of = [&](int b) {
-    const int64_t length = result_length(g.axes[b], transposed);
+    const int64_t length = g.axes[b].targets(transposed);
     return b == 1 ? ceil_div<int64_t>(length + plan.strips.shift, plan.strips.rows) : length;
   };
   const int64_t units = units_of(a), unit_length = a == 1 ? plan.strips.rows : 1;
@@ -77,14 +62,14 @@ std::optional<Tiling> make_tiling(const Plan& plan, const Traits& traits, const 
   int64_t result_pitch = traits.result_size + (traits.writes_taps && !g.index_taps);
   int64_t unit_items = 1;
   for (int b = a + 1; b < kAxes; ++b) {
-    source_pitch *= source_length(g.axes[b], transposed);
-    result_pitch *= result_length(g.axes[b], transposed);
+    source_pitch *= g.axes[b].sources(transposed);
+    result_pitch *= g.axes[b].targets(transposed);
     unit_items *= units_of(b);
   }
   const auto bytes = [&](int64_t count) {
-    const int64_t length = std::min(count * unit_length, result_length(g.axes[a], transposed));
-    const int64_t hull = count >= units ? source_length(g.axes[a], transposed)
-                                        : hull_length(g.axes[a], transposed, length);
+    const int64_t length = std::min(count * unit_length, g.axes[a].targets(transposed));
+    const int64_t hull = count >= units ? g.axes[a].sources(transposed)
+                                        : g.axes[a].reach(transposed, count * unit_length);
     // Each of up to three buffers is padded at both ends to keep its alignment.
     return std::max<int64_t>(count / units, 1) * (hull * source_pitch + length * result_pitch) +
            6 * kWideBytes;
@@ -168,7 +153,7 @@ std::optional<Plan> with_walk(Plan plan, Walk walk, const Traits& traits, bool v
 // Whether windows are long runs of memory that lie too far apart for a thread each.
 bool has_long_rows(const Geometry& g, const Traits& traits) {
   const Axis& w = g.axes[2];
-  return !traits.transposed && g.inner == 1 && w.dilation == 1 && terms(w, false) >= 16 &&
+  return !traits.transposed && g.inner == 1 && w.dilation == 1 && w.longest(false) >= 16 &&
          w.input / w.output >= 16;
 }
 
@@ -178,7 +163,7 @@ std::optional<Plan> with_strips(Plan plan, const Traits& traits, bool vectors,
   const Geometry& g = plan.geometry;
   const bool transposed = traits.transposed;
   const auto attempt = [&](Walk walk) { return with_walk(plan, walk, traits, vectors, limits); };
-  const int64_t work = terms(g, transposed), row_work = terms(g.axes[2], transposed);
+  const int64_t work = terms(g, transposed), row_work = g.axes[2].longest(transposed);
   const int64_t items = result_count(g, transposed) / (vectors ? traits.lanes() : 1);
   const bool idle = 2 * items <= limits.busy_threads;
 
@@ -187,12 +172,12 @@ std::optional<Plan> with_strips(Plan plan, const Traits& traits, bool vectors,
     if (const auto fixed = attempt(Walk::Fixed)) return fixed;
   }
   const Axis h = upright(g).axes[1];
-  if (traits.reads_taps && !h.adaptive && terms(h, transposed) >= (work > 9 ? 3 : 4)) {
+  if (traits.reads_taps && !h.adaptive && h.longest(transposed) >= (work > 9 ? 3 : 4)) {
     return attempt(Walk::Column);
   }
   const int shortest_line = line_rows(Access::Scalar);
   if (rank(g) == 1 && is_plain(h) && h.stride == 1 && work >= shortest_line - 1 &&
-      result_length(h, transposed) >= shortest_line &&
+      h.targets(transposed) >= shortest_line &&
       work <= (idle ? kMaxChain : kMaxChain * kMaxChain)) {
     return attempt(Walk::Line);
   }
@@ -211,7 +196,7 @@ Plan with_team(Plan plan, const Traits& traits, bool vectors, const Limits& limi
     return plan.offsets_fit && is_compiled(traits, Walk::Team, access);
   };
   int64_t left[kAxes];  // Terms per thread.
-  for (int a = 0; a < kAxes; ++a) left[a] = terms(g.axes[a], traits.transposed);
+  for (int a = 0; a < kAxes; ++a) left[a] = g.axes[a].longest(traits.transposed);
   int& lanes = plan.strips.lanes;
   if (vectors && has(Access::Channels)) {
     plan.access = Access::Channels;
@@ -297,8 +282,8 @@ std::vector<Pass> separate(const Geometry& g, bool transposed) {
   int64_t before = transposed ? g.output_volume() : g.input_volume(), after = 1;
   for (int a = kAxes - 1; a >= 0; --a) {
     const Axis& axis = g.axes[a];
-    const int64_t length = result_length(axis, transposed);
-    before /= source_length(axis, transposed);
+    const int64_t length = axis.targets(transposed);
+    before /= axis.sources(transposed);
     if (before * after > larger_volume(g) / length) return {};  // Too much workspace.
     if (!axis.is_identity()) {
       passes.push_back({Geometry{g.outer * before, {{}, {}, axis}, after * g.inner}, a});
@@ -307,19 +292,6 @@ std::vector<Pass> separate(const Geometry& g, bool transposed) {
   }
   if (passes.size() < 2) passes.clear();
   return passes;
-}
-
-Divisor fixed_if_uniform(const Geometry& g, Divisor divisor) {
-  if (divisor.fixed != 0) return divisor;
-  int64_t taps = 1;
-  for (const Axis& axis : g.axes) {
-    if (axis.adaptive || divisor.count(axis.window(0)) != axis.kernel ||
-        divisor.count(axis.window(axis.output - 1)) != axis.kernel) {
-      return divisor;
-    }
-    taps *= axis.kernel;
-  }
-  return {taps};
 }
 
 }  // namespace torchpool::cuda

@@ -150,21 +150,6 @@ struct Plan {
   Team team;
 };
 
-template <class Int>
-TORCHPOOL_HOST_DEVICE constexpr Int ceil_div(Int a, Int b) {
-  return (a + b - 1) / b;
-}
-
-template <class Int>
-TORCHPOOL_HOST_DEVICE Int source_length(const BasicAxis<Int>& axis, bool transposed) {
-  return transposed ? axis.output : axis.input;
-}
-
-template <class Int>
-TORCHPOOL_HOST_DEVICE Int result_length(const BasicAxis<Int>& axis, bool transposed) {
-  return transposed ? axis.input : axis.output;
-}
-
 inline int64_t result_count(const Geometry& g, bool transposed) {
   return g.outer * (transposed ? g.input_volume() : g.output_volume()) * g.inner;
 }
@@ -186,8 +171,5 @@ struct Pass {
 
 // Passes that together do a simplified problem in less time, W first, or none.
 std::vector<Pass> separate(const Geometry&, bool transposed);
-
-// The same divisor, as a fixed one if all windows agree on it.
-Divisor fixed_if_uniform(const Geometry&, Divisor);
 
 }  // namespace torchpool::cuda

@@ -31,16 +31,6 @@ struct Box {
 };
 
 template <class Int>
-struct Interval {
-  Int begin, end;
-};
-
-template <class Int>
-TORCHPOOL_DEVICE Int clamp(Int value, Int low, Int high) {
-  return value < low ? low : value > high ? high : value;
-}
-
-template <class Int>
 struct Dimension : BasicAxis<Int> {
   Int source_pitch;
   Int result_pitch;
@@ -85,28 +75,7 @@ struct Dimension : BasicAxis<Int> {
     const Window<Int> oldest = this->window(cover.first);
     const Int next = cover.first + cover.count;
     const Int end = next < this->output ? this->window(next).first : this->input;
-    return clamp(end, at + 1, oldest.first + oldest.count);
-  }
-
-  // Holds every source position that these results read.
-  template <bool kTransposed>
-  TORCHPOOL_DEVICE Interval<Int> hull(Interval<Int> results) const {
-    const Int first = results.begin, last = results.end - 1;
-    const Int length = source_length(*this, kTransposed);
-    Int begin, end;
-    if (this->adaptive) {
-      const Range<Int> final = range<kTransposed>(last);
-      begin = range<kTransposed>(first).first;
-      end = final.first + final.count;
-    } else if (kTransposed) {
-      begin = ceil_div(first + this->pad_before - this->span() + 1, this->stride);
-      end = (last + this->pad_before) / this->stride + 1;
-    } else {
-      begin = first * this->stride - this->pad_before;
-      end = last * this->stride - this->pad_before + this->span();
-    }
-    begin = clamp<Int>(begin, 0, length);
-    return {begin, clamp(end, begin, length)};
+    return clamped(end, at + 1, oldest.first + oldest.count);
   }
 };
 
@@ -140,8 +109,8 @@ struct Problem {
           tap_pitch,
           g.index_taps,
           a.is_identity()};
-      source_size *= source_length(a, transposed);
-      result_size *= result_length(a, transposed);
+      source_size *= a.sources(transposed);
+      result_size *= a.targets(transposed);
       tap_pitch *= g.index_taps ? a.input : a.kernel;
       return dimension;
     };
@@ -150,9 +119,9 @@ struct Problem {
     d = next(g.axes[0]);
     packs = Divider<Int>(items.group > 0 ? items.group : g.inner / items.lanes);
     groups = Divider<Int>(g.inner / items.lanes / packs.divisor());
-    columns = Divider<Int>(result_length(w, transposed));
-    strips = Divider<Int>(ceil_div(result_length(h, transposed) + shift, rows));
-    slices = Divider<Int>(result_length(d, transposed));
+    columns = Divider<Int>(w.targets(transposed));
+    strips = Divider<Int>(ceil_div(h.targets(transposed) + shift, rows));
+    slices = Divider<Int>(d.targets(transposed));
     if (with_taps) row_taps = Divider<Int>(h.tap_pitch);
   }
 

@@ -77,7 +77,7 @@ __global__ void __launch_bounds__(kStripBlock, kResidentBlocks<Op, Walk, 1>)
   const int volume = group * tiles.volumes;
   const int more_volumes = min(tiles.volumes, tiles.outer - volume) - 1;
   const int top = band * tiles.band - tiles.shift;
-  const Interval<int> results{max(top, 0), min(top + tiles.band, result_length(axis, kTransposed))};
+  const Interval<int> results{max(top, 0), min(top + tiles.band, axis.targets(kTransposed))};
   const Interval<int> sources = axis.hull<kTransposed>(results);
   const int source_start = volume * p.source_size + sources.begin * axis.source_pitch;
   const int result_start = volume * p.result_size + results.begin * axis.result_pitch;

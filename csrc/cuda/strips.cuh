@@ -24,7 +24,7 @@ struct AnyWalk : StripWalk {
   TORCHPOOL_DEVICE static void run(const Op& op, const Problem<int>& p, const Place<int>& at) {
     constexpr bool kTransposed = Op::kTransposed;
     Box<int> box{p.d.range<kTransposed>(at.d), {}, p.w.range<kTransposed>(at.w)};
-    const int end = min(at.h + p.rows, result_length(p.h, kTransposed));
+    const int end = min(at.h + p.rows, p.h.targets(kTransposed));
 #pragma unroll 1
     for (int row = at.h; row < end;) {
       box.h = p.h.range<kTransposed>(row);
@@ -70,8 +70,7 @@ struct FixedWalk : StripWalk {
     w.tap_pitch = 1;
 
     Box<int> box{d.range<kTransposed>(at.d), {}, w.range<kTransposed>(at.w)};
-    const int first_row =
-        kTransposed ? (at.h + h.pad_before) / kStride - kEarlier : at.h * kStride - h.pad_before;
+    const int first_row = kTransposed ? (at.h + h.pad_before) / kStride - kEarlier : h.start(at.h);
     typename Partial::Label columns[kColumns];
     typename Op::Weight row_weights[kSourceRows];
     Partial totals[kRows];
@@ -89,7 +88,7 @@ struct FixedWalk : StripWalk {
           at.source + (box.d.first + k) * d.source_pitch + box.w.first * w.source_pitch;
 #pragma unroll
       for (int i = 0; i < kSourceRows; ++i) {
-        const bool real = is_below(first_row + i, source_length(h, kTransposed));
+        const bool real = is_below(first_row + i, h.sources(kTransposed));
         decltype(op.template padding<kLanes>()) loaded[kColumns];
 #pragma unroll
         for (int j = 0; j < kColumns; ++j) {
@@ -116,7 +115,7 @@ struct FixedWalk : StripWalk {
 
 #pragma unroll
     for (int r = 0; r < kRows; ++r) {
-      if (!is_below(at.h + r, result_length(h, kTransposed))) continue;
+      if (!is_below(at.h + r, h.targets(kTransposed))) continue;
       if (!kTransposed) box.h = h.range<false>(at.h + r);
       op.store(at.result + (at.h + r) * h.result_pitch, totals[r].lanes, box);
     }
@@ -137,8 +136,8 @@ struct LineWalk : StripWalk {
     Dimension<int> h = p.h.assuming(p.h.kernel, 1);
     h.tap_pitch = 1;
     h.identity = false;
-    const int length = source_length(h, kTransposed);
-    const int start = kTransposed ? at.h + h.pad_before - h.kernel + 1 : at.h - h.pad_before;
+    const int length = h.sources(kTransposed);
+    const int start = kTransposed ? at.h + h.pad_before - h.kernel + 1 : h.start(at.h);
     const auto term = [&](int row, bool real) {
       return Partial::of(op,
                          real ? op.template load<kLanes>(at.source + row * h.source_pitch)
@@ -172,7 +171,7 @@ struct LineWalk : StripWalk {
     }
 #pragma unroll
     for (int r = 0; r < kRows; ++r) {
-      if (at.h + r >= result_length(h, kTransposed)) break;
+      if (at.h + r >= h.targets(kTransposed)) break;
       const Box<int> box{{}, kTransposed ? Range<int>{} : h.range<false>(at.h + r), {}};
       op.store(at.result + (at.h + r) * h.result_pitch, heads[r].lanes, box);
     }
@@ -201,7 +200,7 @@ struct ColumnWalk : StripWalk {
       const int slice = at.source + (box.d.first + k * box.d.step) * p.d.source_pitch;
 #pragma unroll 1
       for (int i = windows.begin; i < windows.end; ++i) {
-        const int top = (p.h.index_taps ? 0 : i * p.h.stride - p.h.pad_before) - at.h;
+        const int top = (p.h.index_taps ? 0 : p.h.start(i)) - at.h;
 #pragma unroll 2
         for (int j = 0; j < box.w.count; ++j) {
           const auto loaded = op.template load<1>(

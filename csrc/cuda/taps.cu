@@ -10,7 +10,7 @@ namespace {
 template <class Int>
 TORCHPOOL_DEVICE Int position_of(const BasicAxis<Int>& axis, Int window, Int tap) {
   if (tap >= axis.kernel) return kNoIndex;
-  const Int position = window * axis.stride - axis.pad_before + tap * axis.dilation;
+  const Int position = axis.start(window) + tap * axis.dilation;
   return position >= 0 && position < axis.input ? position : kNoIndex;
 }
 
@@ -112,7 +112,7 @@ void CudaKernels::gather_taps(const Geometry& g, DType dtype, const void* input,
                               void* output) const {
   with_float_type(dtype, [&](auto type) {
     with_offset_type(offsets_fit(g, g.outer, limits_), [&](auto offset) {
-      using T = Bits<sizeof(type)>;
+      using T = Unsigned<sizeof(type)>;
       using Int = decltype(offset);
       launch_elementwise(gather_kernel<Int, T>, result_count(g, false), limits_, TapDecoder<Int>(g),
                          static_cast<const T*>(input), taps, static_cast<T*>(output));
