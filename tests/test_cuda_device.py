@@ -17,7 +17,7 @@ from support import (
     with_gradient,
 )
 
-import torchpool.functional as F
+import torchpool.functional as P
 
 pytestmark = [pytest.mark.cuda, needs_cuda]
 
@@ -85,13 +85,13 @@ def test_repeats_bit_for_bit_in_deterministic_mode(family, size, arguments, requ
 
 def everything(input):
     """Calls every kernel file, and everything that takes a workspace."""
-    values, indices = F.max_pool2d(input, 9, 1, 4, return_indices=True)
+    values, indices = P.max_pool2d(input, 9, 1, 4, return_indices=True)
     return (
-        F.max_unpool2d(values, indices, 9, 1, 4),
-        F.max_pool2d_grad(values, input, 9, 1, 4),
-        F.avg_pool2d_grad(F.avg_pool2d(input, 9, 1, 4), input, 9, 1, 4),
-        F.global_avg_pool2d(input),
-        F.dilate(input, (1, 1, 2, 3)),
+        P.max_unpool2d(values, indices, 9, 1, 4),
+        P.max_pool2d_grad(values, input, 9, 1, 4),
+        P.avg_pool2d_grad(P.avg_pool2d(input, 9, 1, 4), input, 9, 1, 4),
+        P.global_avg_pool2d(input),
+        P.dilate(input, (1, 1, 2, 3)),
     )
 
 
@@ -127,9 +127,9 @@ def test_runs_on_the_tensors_device():
 def test_a_bad_unpool_index_is_a_device_side_assertion():
     # It leaves the GPU unusable to its process.
     code = """if True:
-        import torch, torchpool.functional as F
+        import torch, torchpool.functional as P
         values = torch.ones(1, 1, 2, device="cuda")
-        F.max_unpool1d(values, torch.tensor([[[0, 4]]], device="cuda"), 2).cpu()
+        P.max_unpool1d(values, torch.tensor([[[0, 4]]], device="cuda"), 2).cpu()
     """
     process = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert process.returncode != 0
@@ -144,13 +144,13 @@ def test_more_than_2_to_the_31_elements(shape):
     input = torch.ones(shape, dtype=torch.bfloat16, device="cuda")
     input[-1, -1, -1] = 5
     (values, indices), gradient = with_gradient(
-        partial(F.max_pool2d, kernel_size=2, return_indices=True),
+        partial(P.max_pool2d, kernel_size=2, return_indices=True),
         input,
         torch.ones_like(input[:, ::2, ::2]),
     )
     assert values.count_nonzero() == gradient.count_nonzero() == input.numel() // 4
     assert (values[-1, -1, -1], gradient[-1, -1, -1]) == (5, 1)
     assert indices[-1, -1, -1] == input[0].numel() - 1
-    assert F.avg_pool2d(input, 2)[-1, -1, -2:].tolist() == [1, 2]
-    assert F.global_max_pool2d(input).flatten().tolist() == [1] * (shape[0] - 1) + [5]
-    assert F.global_avg_pool2d(input).flatten().tolist() == [1] * shape[0]
+    assert P.avg_pool2d(input, 2)[-1, -1, -2:].tolist() == [1, 2]
+    assert P.global_max_pool2d(input).flatten().tolist() == [1] * (shape[0] - 1) + [5]
+    assert P.global_avg_pool2d(input).flatten().tolist() == [1] * shape[0]

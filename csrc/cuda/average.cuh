@@ -1,6 +1,7 @@
 // An average or its transpose, whole or one axis at a time.
 #pragma once
 
+#include "cuda/passes.h"
 #include "cuda/reduce.cuh"
 
 namespace torchpool::cuda {

@@ -29,9 +29,4 @@ class CudaKernels final : public Kernels {
   Limits limits_;
 };
 
-// The form that the taps of a pass along this axis take.
-TORCHPOOL_HOST_DEVICE inline bool pass_has_index_taps(bool adaptive, int64_t kernel) {
-  return adaptive || kernel > kMaxByteTaps;
-}
-
 }  // namespace torchpool::cuda

@@ -1,4 +1,5 @@
 #include "cuda/backend.h"
+#include "cuda/passes.h"
 #include "cuda/reduce.cuh"
 
 namespace torchpool::cuda {

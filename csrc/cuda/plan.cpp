@@ -1,19 +1,9 @@
 #include "cuda/plan.h"
 
-#include <optional>
 #include <utility>
 
 namespace torchpool::cuda {
 namespace {
-
-int64_t terms(const Geometry& g, bool transposed) {
-  return g.axes[0].longest(transposed) * g.axes[1].longest(transposed) *
-         g.axes[2].longest(transposed);
-}
-
-int64_t larger_volume(const Geometry& g) {
-  return std::max(g.input_volume(), g.output_volume());
-}
 
 bool is_unused(const Axis& axis) {
   return axis.is_identity() && axis.input == 1;
@@ -31,21 +21,6 @@ int rank(const Geometry& g) {
 Geometry upright(Geometry g) {
   if (rank(g) == 1) std::swap(g.axes[1], g.axes[2]);
   return g;
-}
-
-std::optional<int> fixed_window(const Geometry& g) {
-  if (g.index_taps || !is_plain(g.axes[0]) || g.axes[0].kernel > 3) return std::nullopt;
-  const auto has = [](const Axis& axis, int kernel, int stride) {
-    return is_plain(axis) && axis.kernel == kernel && axis.stride == stride;
-  };
-  for (int i = 0; i < kFixedWindowCount; ++i) {
-    const auto [kernel, stride, axes] = kFixedWindows[i];
-    if (rank(g) == axes && has(g.axes[2], kernel, stride) &&
-        (axes == 1 || has(g.axes[1], kernel, stride))) {
-      return i;
-    }
-  }
-  return std::nullopt;
 }
 
 // The largest tile that fits, or none if it would not occupy a warp.
@@ -240,6 +215,21 @@ Plan with_team(Plan plan, const Traits& traits, bool vectors, const Limits& limi
 
 }  // namespace
 
+std::optional<int> fixed_window(const Geometry& g) {
+  if (g.index_taps || !is_plain(g.axes[0]) || g.axes[0].kernel > 3) return std::nullopt;
+  const auto has = [](const Axis& axis, int kernel, int stride) {
+    return is_plain(axis) && axis.kernel == kernel && axis.stride == stride;
+  };
+  for (int i = 0; i < kFixedWindowCount; ++i) {
+    const auto [kernel, stride, axes] = kFixedWindows[i];
+    if (rank(g) == axes && has(g.axes[2], kernel, stride) &&
+        (axes == 1 || has(g.axes[1], kernel, stride))) {
+      return i;
+    }
+  }
+  return std::nullopt;
+}
+
 bool offsets_fit(const Geometry& g, int64_t outer, const Limits& limits) {
   for (const Axis& axis : g.axes) {
     // Strips and teams look past the last window.
@@ -271,27 +261,6 @@ Team merging_team(const Team& team) {
   bits = std::min(team.block_bits(), kBlockBits - team.neighbour_bits);
   while ((int64_t{kMaxChain} << bits) < (int64_t{1} << team.block_bits())) ++bits;
   return next;
-}
-
-std::vector<Pass> separate(const Geometry& g, bool transposed) {
-  // A pass through memory costs about as much as eight reads from cache.
-  const double reads = static_cast<double>(terms(g, false)) * g.output_volume();
-  if (reads < 16.0 * larger_volume(g) || fixed_window(g)) return {};
-
-  std::vector<Pass> passes;
-  int64_t before = transposed ? g.output_volume() : g.input_volume(), after = 1;
-  for (int a = kAxes - 1; a >= 0; --a) {
-    const Axis& axis = g.axes[a];
-    const int64_t length = axis.targets(transposed);
-    before /= axis.sources(transposed);
-    if (before * after > larger_volume(g) / length) return {};  // Too much workspace.
-    if (!axis.is_identity()) {
-      passes.push_back({Geometry{g.outer * before, {{}, {}, axis}, after * g.inner}, a});
-    }
-    after *= length;
-  }
-  if (passes.size() < 2) passes.clear();
-  return passes;
 }
 
 }  // namespace torchpool::cuda

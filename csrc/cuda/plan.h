@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <iterator>
-#include <vector>
+#include <optional>
 
 #include "geometry.h"
 
@@ -154,6 +154,19 @@ inline int64_t result_count(const Geometry& g, bool transposed) {
   return g.outer * (transposed ? g.input_volume() : g.output_volume()) * g.inner;
 }
 
+inline int64_t larger_volume(const Geometry& g) {
+  return std::max(g.input_volume(), g.output_volume());
+}
+
+// A bound on how many source elements one result reads.
+inline int64_t terms(const Geometry& g, bool transposed) {
+  return g.axes[0].longest(transposed) * g.axes[1].longest(transposed) *
+         g.axes[2].longest(transposed);
+}
+
+// Which of kFixedWindows a simplified problem has, if any.
+std::optional<int> fixed_window(const Geometry&);
+
 // Whether int32 holds every offset into `outer` volumes, and all window arithmetic.
 bool offsets_fit(const Geometry&, int64_t outer, const Limits&);
 
@@ -162,14 +175,5 @@ Plan make_plan(const Geometry&, const Traits&, bool aligned, const Limits&);
 
 // The team that merges what the blocks of `team` have left.
 Team merging_team(const Team& team);
-
-// A problem with one pooled axis, which was axis number `axis` of a larger problem.
-struct Pass {
-  Geometry geometry;
-  int axis;
-};
-
-// Passes that together do a simplified problem in less time, W first, or none.
-std::vector<Pass> separate(const Geometry&, bool transposed);
 
 }  // namespace torchpool::cuda

@@ -7,19 +7,19 @@
 
 namespace torchpool::cuda {
 
-template <class Op, class Walk, int kLanes>
-constexpr int kResidentBlocks = Walk::resident_blocks(Op::kTraits, kLanes);
+template <class Op, class Walker, int kLanes>
+constexpr int kResidentBlocks = Walker::resident_blocks(Op::kTraits, kLanes);
 
-template <class Op, class Walk>
-constexpr int kScratchBytes = Walk::scratch_bytes(Op::kTraits);
+template <class Op, class Walker>
+constexpr int kScratchBytes = Walker::scratch_bytes(Op::kTraits);
 
 // Adjacent threads take adjacent channels, then adjacent columns.
-template <class Op, class Walk, int kLanes>
-__global__ void __launch_bounds__(kStripBlock, kResidentBlocks<Op, Walk, kLanes>)
+template <class Op, class Walker, int kLanes>
+__global__ void __launch_bounds__(kStripBlock, kResidentBlocks<Op, Walker, kLanes>)
     direct_kernel(const Op op, const Problem<int> problem, int items) {
-  const Problem<int> p = problem.assuming_rank<Walk::kRank>();
+  const Problem<int> p = problem.assuming_rank<Walker::kRank>();
   const int item = blockIdx.x * kStripBlock + threadIdx.x;
-  if (item < items) Walk::template run<kLanes>(op, p, p.place<kLanes>(item));
+  if (item < items) Walker::template run<kLanes>(op, p, p.place<kLanes>(item));
 }
 
 // Takes room for a copy of `count` elements that lies as they do relative to 16-byte boundaries.
@@ -66,10 +66,10 @@ struct Tiles {
 };
 
 // A tile is one run of memory however narrow or odd its rows are, so all of its accesses are wide.
-template <class Op, class Walk>
-__global__ void __launch_bounds__(kStripBlock, kResidentBlocks<Op, Walk, 1>)
+template <class Op, class Walker>
+__global__ void __launch_bounds__(kStripBlock, kResidentBlocks<Op, Walker, 1>)
     tile_kernel(Op global, const Problem<int> problem, const Tiles tiles) {
-  const Problem<int> p = problem.assuming_planar().assuming_rank<Walk::kRank>();
+  const Problem<int> p = problem.assuming_planar().assuming_rank<Walker::kRank>();
   constexpr bool kTransposed = Op::kTransposed;
   const Dimension<int>& axis = tiles.axis;
   int group = blockIdx.x;
@@ -88,7 +88,7 @@ __global__ void __launch_bounds__(kStripBlock, kResidentBlocks<Op, Walk, 1>)
 
   global.advance(source_start, result_start);
   const int tap_count = global.taps == nullptr ? 0 : kTransposed ? source_count : result_count;
-  int used_packs = kScratchBytes<Op, Walk> / kWideBytes;
+  int used_packs = kScratchBytes<Op, Walker> / kWideBytes;
   Op local = global;
   local.source = stage(global.source, source_count, used_packs);
   local.result = reserve_like(global.result, result_count, used_packs);
@@ -105,7 +105,7 @@ __global__ void __launch_bounds__(kStripBlock, kResidentBlocks<Op, Walk, 1>)
     Place<int> at = p.place<1>(item);
     at.source -= source_start;
     at.result -= result_start;
-    Walk::template run<1>(local, p, at);
+    Walker::template run<1>(local, p, at);
   }
   __syncthreads();
 
@@ -114,10 +114,10 @@ __global__ void __launch_bounds__(kStripBlock, kResidentBlocks<Op, Walk, 1>)
 }
 
 // Neither grid nears the limit: each block has a result of its own, and their offsets fit int32.
-template <class Walk, Access kAccess, class Op>
+template <class Walker, Access kAccess, class Op>
 void launch_strips(const Op& op, const Plan& plan, int outer) {
   constexpr int kLanes = kAccess == Access::Channels ? Op::kTraits.lanes() : 1;
-  constexpr int kScratch = kScratchBytes<Op, Walk>;
+  constexpr int kScratch = kScratchBytes<Op, Walker>;
   const Problem<int> p(plan.geometry, Op::kTransposed, Op::kReadsTaps || Op::kWritesTaps,
                        plan.strips);
   if constexpr (kAccess == Access::Tile) {
@@ -127,12 +127,12 @@ void launch_strips(const Op& op, const Plan& plan, int outer) {
                       t.band,       t.axis == 1 ? plan.strips.shift : 0,
                       t.volumes,    t.items,
                       outer};
-    launch(tile_kernel<Op, Walk>, ceil_div(outer, t.volumes) * t.bands, kStripBlock,
+    launch(tile_kernel<Op, Walker>, ceil_div(outer, t.volumes) * t.bands, kStripBlock,
            kScratch + t.bytes, op, p, tiles);
   } else {
     const int items = outer * p.items_per_volume();
-    launch(direct_kernel<Op, Walk, kLanes>, ceil_div(items, kStripBlock), kStripBlock, kScratch, op,
-           p, items);
+    launch(direct_kernel<Op, Walker, kLanes>, ceil_div(items, kStripBlock), kStripBlock, kScratch,
+           op, p, items);
   }
 }
 

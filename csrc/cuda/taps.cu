@@ -1,6 +1,7 @@
 // The kernels that follow each output's tap.
 #include "cuda/backend.h"
 #include "cuda/launch.cuh"
+#include "cuda/passes.h"
 #include "cuda/problem.cuh"
 
 namespace torchpool::cuda {

@@ -115,7 +115,8 @@ def _link(folder, csrc, compiled, reused=()):
 
 def _sources():
     cuda = ROOT / "csrc" / "cuda"
-    return [*sorted(cuda.glob("*.cu")), cuda / "plan.cpp", *sorted(HERE.glob("*.cpp"))]
+    planning = [cuda / "plan.cpp", cuda / "passes.cpp"]
+    return [*sorted(cuda.glob("*.cu")), *planning, *sorted(HERE.glob("*.cpp"))]
 
 
 def build():

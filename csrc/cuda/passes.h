@@ -1,0 +1,24 @@
+// Splits a problem with large windows into one pass for each axis.
+#pragma once
+
+#include <vector>
+
+#include "geometry.h"
+
+namespace torchpool::cuda {
+
+// A problem with one pooled axis, which was axis number `axis` of a larger problem.
+struct Pass {
+  Geometry geometry;
+  int axis;
+};
+
+// Passes that together do a simplified problem in less time, W first, or none.
+std::vector<Pass> separate(const Geometry&, bool transposed);
+
+// The form that the taps of a pass along this axis take.
+TORCHPOOL_HOST_DEVICE inline bool pass_has_index_taps(bool adaptive, int64_t kernel) {
+  return adaptive || kernel > kMaxByteTaps;
+}
+
+}  // namespace torchpool::cuda
