@@ -158,6 +158,22 @@ def test_random_problems_match_the_reference(harness):
     harness.run([random_case(rng) for _ in range(1500)])
 
 
+@pytest.mark.parametrize(
+    ("operation", "axis"),
+    [
+        # The first strip starts a row early, under a window that lies wholly in the padding.
+        ("scatter", sliding(56, 3, 2, 3)),
+        ("avg_transpose", sliding(56, 3, 2, 3)),
+        # The last strip runs past the results, onto sources that none of them has.
+        ("max_taps", sliding(27, 2, 2)),
+        ("scatter", sliding(20, 3, 1, 1, 6)),
+    ],
+)
+def test_a_tile_holds_all_that_its_strips_read(harness, operation, axis):
+    [[launch]] = harness.run([case(operation, "float32", axis, axis, outer=128)])
+    assert launch.kernel.startswith("tile_kernel")
+
+
 def test_random_large_problems_launch_within_a_gpus_limits(harness):
     rng = random.Random(0)
     usual = {"max_offset": 2**30, "busy_threads": 2**17, "tile_bytes": 24576, "dry": True}

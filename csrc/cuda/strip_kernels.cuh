@@ -77,8 +77,9 @@ __global__ void __launch_bounds__(kStripBlock, kResidentBlocks<Op, Walker, 1>)
   const int volume = group * tiles.volumes;
   const int more_volumes = min(tiles.volumes, tiles.outer - volume) - 1;
   const int top = band * tiles.band - tiles.shift;
-  const Interval<int> results{max(top, 0), min(top + tiles.band, axis.targets(kTransposed))};
-  const Interval<int> sources = axis.hull<kTransposed>(results);
+  const Interval<int> strips{top, top + tiles.band};
+  const Interval<int> results{max(strips.begin, 0), min(strips.end, axis.targets(kTransposed))};
+  const Interval<int> sources = axis.hull<kTransposed>(Walker::kReadsWholeStrip ? strips : results);
   const int source_start = volume * p.source_size + sources.begin * axis.source_pitch;
   const int result_start = volume * p.result_size + results.begin * axis.result_pitch;
   const int source_count =

@@ -13,6 +13,8 @@ TORCHPOOL_DEVICE bool is_below(int position, int length) {
 
 struct StripWalk {
   static constexpr int kRank = kAxes;
+  // Whether it also reads the sources of rows that lie outside the result.
+  static constexpr bool kReadsWholeStrip = false;
   // Blocks per multiprocessor, which set the limit on registers.
   static constexpr int resident_blocks(const Traits&, int lanes) { return lanes > 1 ? 5 : 8; }
   // Shared memory per block, before any tile.
@@ -47,6 +49,7 @@ struct AnyWalk : StripWalk {
 template <int kKernel, int kStride, int kPooledAxes, int kRows>
 struct FixedWalk : StripWalk {
   static constexpr int kRank = kPooledAxes;
+  static constexpr bool kReadsWholeStrip = true;
   static constexpr int resident_blocks(const Traits&, int lanes) { return lanes > 1 ? 3 : 5; }
 
   template <int kLanes, class Op>
@@ -127,6 +130,7 @@ struct FixedWalk : StripWalk {
 template <int kRows>
 struct LineWalk : StripWalk {
   static constexpr int kRank = 1;
+  static constexpr bool kReadsWholeStrip = true;
   static constexpr int resident_blocks(const Traits&, int lanes) { return lanes > 1 ? 3 : 6; }
 
   template <int kLanes, class Op>

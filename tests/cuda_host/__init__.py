@@ -16,13 +16,14 @@ BUILD = ROOT / "build" / "cuda_host"
 RULES = f"""
 cxx = {os.environ.get("CXX", "g++")}
 sanitize = -fsanitize=address,undefined -fno-sanitize-recover=all
+wraps = {" ".join(f"-Wl,--wrap=__asan_store{size}" for size in (1, 2, 4, 8, 16))}
 rule compile
   command = $cxx -std=c++17 -fno-pie -fno-strict-aliasing -ffp-contract=off $flags $
       -I{HERE}/include -I$csrc -MD -MF $out.d -x c++ -c $in -o $out
   depfile = $out.d
   deps = gcc
 rule link
-  command = $cxx -no-pie $sanitize $in -o $out
+  command = $cxx -no-pie $sanitize $wraps $in -o $out
 """
 # Optimising the kernels would take far longer than it saves. Calls build faster than inline checks.
 KERNEL_FLAGS = "-O0 $sanitize --param asan-instrumentation-with-call-threshold=0 -fno-exceptions"

@@ -1,7 +1,8 @@
 // Runs a grid on one host thread, a block at a time, with a fiber for each of its threads.
 //
 // A warp runs as far as it can before the next one starts, and successive blocks go in opposite
-// orders, so a missing barrier reads the garbage that shared memory starts with.
+// orders, so a missing barrier reads shared memory too early. Until it is written, that is poisoned
+// for AddressSanitizer, and holds garbage for the reads that its 8-byte granules let through.
 // This file is compiled without the sanitizers, which do not expect stacks to change.
 #include "device.h"
 
@@ -27,6 +28,22 @@ void require(bool condition, const char* fault) {
   if (condition) return;
   std::fprintf(stderr, "%s, in thread %u of block %u\n", fault, threadIdx.x, blockIdx.x);
   std::abort();
+}
+
+alignas(torchpool::cuda::kWideBytes) char guarded[3 * kSharedLimit];
+char* const shared = guarded + kSharedLimit;
+size_t shared_bytes;
+
+void reset_shared_memory() {
+  __asan_unpoison_memory_region(shared, shared_bytes);
+  std::memset(shared, kGarbage, shared_bytes);
+  __asan_poison_memory_region(shared, shared_bytes);
+}
+
+void note_store(void* to, size_t bytes) {
+  const size_t offset = reinterpret_cast<uintptr_t>(to) - reinterpret_cast<uintptr_t>(shared);
+  if (offset >= shared_bytes) return;
+  __asan_unpoison_memory_region(to, std::min(bytes, shared_bytes - offset));
 }
 
 // swapcontext makes a system call, which would take most of the time.
@@ -145,7 +162,7 @@ bool dry_run = false;
 
 namespace torchpool::cuda {
 
-Pack<char, kWideBytes> shared_memory[2 * kSharedLimit / kWideBytes];
+Pack<char, kWideBytes> shared_memory[] = reinterpret_cast<decltype(&shared_memory)>(shared);
 
 cudaStream_t current_stream() {
   return reinterpret_cast<cudaStream_t>(&scheduler);
@@ -164,7 +181,6 @@ Workspace allocate(size_t bytes) {
 
 cudaError_t run_grid(const cudaLaunchConfig_t& config, const void* kernel,
                      void (*thread)(const void*), const void* closure) {
-  auto& shared = torchpool::cuda::shared_memory;
   require(config.stream == torchpool::cuda::current_stream(), "a launch on another stream");
   gridDim = config.gridDim;
   block_size = config.blockDim.x;
@@ -178,11 +194,11 @@ cudaError_t run_grid(const cudaLaunchConfig_t& config, const void* kernel,
 
   thread_body = thread;
   thread_closure = closure;
-  __asan_poison_memory_region(shared, sizeof(shared));
-  __asan_unpoison_memory_region(shared, config.dynamicSmemBytes);
+  shared_bytes = config.dynamicSmemBytes;
+  __asan_poison_memory_region(guarded, sizeof(guarded));
   static bool backward = false;
   for (blockIdx.x = 0; blockIdx.x < gridDim.x; ++blockIdx.x) {
-    std::memset(shared, kGarbage, config.dynamicSmemBytes);
+    reset_shared_memory();
     run_block(backward = !backward);
   }
   return cudaSuccess;
@@ -220,6 +236,23 @@ void __pipeline_commit() {
 
 void __pipeline_wait_prior(size_t pending) {
   require(pending == 0, "a partial wait, which is not emulated");
-  for (const Copy& copy : current().committed) std::memcpy(copy.to, copy.from, copy.bytes);
+  for (const Copy& copy : current().committed) {
+    note_store(copy.to, copy.bytes);
+    std::memcpy(copy.to, copy.from, copy.bytes);
+  }
   current().committed.clear();
 }
+
+// The linker sends the check that precedes each of the kernels' stores through these.
+#define WRAP_STORE(bytes)                                \
+  extern "C" void __real___asan_store##bytes(void*);     \
+  extern "C" void __wrap___asan_store##bytes(void* to) { \
+    note_store(to, bytes);                               \
+    __real___asan_store##bytes(to);                      \
+  }
+
+WRAP_STORE(1)
+WRAP_STORE(2)
+WRAP_STORE(4)
+WRAP_STORE(8)
+WRAP_STORE(16)

@@ -13,6 +13,9 @@
 #define __forceinline__ inline
 #define __launch_bounds__(...)
 
+// Makes the kernels' array a pointer to one, so that it can have a guard on both sides.
+#define shared_memory (*emulated_shared_memory)
+
 struct dim3 {
   unsigned x, y, z;
   dim3(unsigned x = 1, unsigned y = 1, unsigned z = 1) : x(x), y(y), z(z) {}
