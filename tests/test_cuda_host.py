@@ -174,6 +174,12 @@ def test_a_tile_holds_all_that_its_strips_read(harness, operation, axis):
     assert launch.kernel.startswith("tile_kernel")
 
 
+@pytest.mark.parametrize("dilation", [2, 100])
+def test_dilated_scatters_match_the_reference(harness, dilation):
+    axis = sliding(700, 4, 1, 3, dilation=dilation)
+    harness.run([case("scatter", "float32", axis, **layout) for layout in layouts("float32")])
+
+
 def test_random_large_problems_launch_within_a_gpus_limits(harness):
     rng = random.Random(0)
     usual = {"max_offset": 2**30, "busy_threads": 2**17, "tile_bytes": 24576, "dry": True}

@@ -59,6 +59,13 @@ def test_large_stride_1_windows_take_one_pass_per_axis(launches, operation, kern
     assert ["LineWalk" in launch.kernel for launch in passes] == [True, True]
 
 
+@pytest.mark.parametrize("kernel", [4, 50])
+@pytest.mark.parametrize("dilation", [1, 2, 100, 10_000])
+def test_a_scatters_reads_do_not_grow_with_the_dilation(launches, kernel, dilation):
+    [launch] = launches("scatter", sliding(10**6, kernel, dilation=dilation))
+    assert ("ColumnWalk" in launch.kernel) == (dilation <= 2)
+
+
 @pytest.mark.parametrize("operation", OPERATIONS)
 @pytest.mark.parametrize(
     ("length", "layout"),

@@ -87,6 +87,11 @@ int channel_group(int64_t packs) {
   return 0;
 }
 
+int column_rows(const Geometry& g, const Limits& limits) {
+  const bool few = result_count(g, true) < kMaxColumnRows * limits.busy_threads / 4;
+  return few ? 7 : kMaxColumnRows;
+}
+
 // The plan with this walk of strips and the best access that is compiled for it, if any is.
 std::optional<Plan> with_walk(Plan plan, Walk walk, const Traits& traits, bool vectors,
                               const Limits& limits) {
@@ -113,8 +118,7 @@ std::optional<Plan> with_walk(Plan plan, Walk walk, const Traits& traits, bool v
     } else if (walk == Walk::Line) {
       plan.strips.rows = line_rows(access);
     } else {
-      const bool few = result_count(plan.geometry, true) < kMaxColumnRows * limits.busy_threads / 4;
-      plan.strips.rows = few ? 7 : kMaxColumnRows;
+      plan.strips.rows = column_rows(plan.geometry, limits);
     }
     if (access != Access::Tile) return plan;
     if (const auto tiling = make_tiling(plan, traits, limits)) {
@@ -148,7 +152,9 @@ std::optional<Plan> with_strips(Plan plan, const Traits& traits, bool vectors,
   }
   const Axis h = upright(g).axes[1];
   if (traits.reads_taps && !h.adaptive && h.longest(transposed) >= (work > 9 ? 3 : 4)) {
-    return attempt(Walk::Column);
+    // A Column reads every window that spans it, even those whose dilation steps over it.
+    const int rows = column_rows(g, limits);
+    if (h.reach(transposed, rows) <= rows * h.longest(transposed)) return attempt(Walk::Column);
   }
   const int shortest_line = line_rows(Access::Scalar);
   if (rank(g) == 1 && is_plain(h) && h.stride == 1 && work >= shortest_line - 1 &&
