@@ -28,7 +28,7 @@ def run_nvcc(nvcc: Path, *arguments: str) -> str:
     return output
 
 
-def find_toolkit() -> Path:
+def find_nvcc() -> Path:
     if torch.version.cuda is None:
         raise Unavailable(f"torch {torch.__version__} is not a CUDA build")
     if cpp_extension.CUDA_HOME is None:
@@ -40,6 +40,10 @@ def find_toolkit() -> Path:
             f"{nvcc} is CUDA {version}, but torch was built with CUDA {torch.version.cuda}; "
             "set CUDA_HOME to a toolkit of that major version"
         )
+    return nvcc
+
+
+def toolkit_of(nvcc: Path) -> Path:
     # torch infers the toolkit from where nvcc lies, which is wrong for a wrapper script, so ask
     # nvcc. Preprocessing also shows whether it has its headers and accepts the host compiler.
     host = ["-ccbin", os.environ["CC"]] if "CC" in os.environ else []
@@ -47,12 +51,15 @@ def find_toolkit() -> Path:
     return Path(re.findall(r"^#\$ _HERE_=(.*)$", steps, re.MULTILINE)[0]).parent
 
 
-def default_archs() -> list[str]:
-    """The usual ones, and any GPU here that they have no machine code for."""
+def default_archs(nvcc: Path) -> list[str]:
+    """The usual ones, and any GPU here that they have no machine code for.
+
+    One that torch or nvcc does not know is left to the PTX.
+    """
+    known = set(run_nvcc(nvcc, "--list-gpu-code").split()) & set(torch.cuda.get_arch_list())
     visible = map(torch.cuda.get_device_capability, range(torch.cuda.device_count()))
     others = {f"{major}.{minor}" for major, minor in visible if major not in (8, 9)}
-    known = {arch for arch in others if f"sm_{arch.replace('.', '')}" in torch.cuda.get_arch_list()}
-    return DEFAULT_ARCHS + sorted(known)
+    return DEFAULT_ARCHS + sorted(a for a in others if f"sm_{a.replace('.', '')}" in known)
 
 
 def configure() -> list[str]:
@@ -63,12 +70,13 @@ def configure() -> list[str]:
     if setting == "0":
         return []
     try:
-        cpp_extension.CUDA_HOME = str(find_toolkit())
+        nvcc = find_nvcc()
+        cpp_extension.CUDA_HOME = str(toolkit_of(nvcc))
+        if not os.environ.get("TORCH_CUDA_ARCH_LIST"):
+            os.environ["TORCH_CUDA_ARCH_LIST"] = ";".join(default_archs(nvcc))
     except Unavailable as reason:
         if setting == "1":
             sys.exit(f"TORCHPOOL_CUDA=1, but {reason}")
         print(f"torchpool: building for the CPU only, because {reason}", file=sys.stderr)
         return []
-    if not os.environ.get("TORCH_CUDA_ARCH_LIST"):
-        os.environ["TORCH_CUDA_ARCH_LIST"] = ";".join(default_archs())
     return [flag.rpartition("=")[2] for flag in cpp_extension._get_cuda_arch_flags()]

@@ -35,6 +35,7 @@ def use_nvcc(folder, version="13.0", status=0):
     nvcc.write_text(
         "#!/bin/sh\n"
         f'[ "$1" = --version ] && echo "release {version}, V{version}.1" && exit\n'
+        '[ "$1" = --list-gpu-code ] && printf "sm_%s\\n" 75 80 86 90 110 && exit\n'
         f"echo '#$ _HERE_=/real/toolkit/bin' >&2; exit {status}\n"
     )
     nvcc.chmod(0o755)
@@ -53,6 +54,15 @@ def test_a_visible_gpu_gets_its_own_code(cuda, tmp_path, monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_capability", [(7, 5), (8, 6), (99, 0)].__getitem__)
     monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_75", "sm_86", "sm_90"])
     assert sorted(cuda.configure()) == ["compute_90", "sm_75", "sm_80", "sm_90"]
+
+
+@pytest.mark.parametrize("gpu", [(12, 0), (11, 0)], ids=["to_nvcc", "to_torch"])
+def test_an_unknown_gpu_is_left_to_the_ptx(cuda, tmp_path, monkeypatch, gpu):
+    use_nvcc(tmp_path)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda index: gpu)
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_90", "sm_120"])
+    assert sorted(cuda.configure()) == ["compute_90", "sm_80", "sm_90"]
 
 
 def test_the_arch_list_is_honoured(cuda, tmp_path):
