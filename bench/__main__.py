@@ -39,6 +39,13 @@ SUITES = {
     "models": models.run,
 }
 
+# The options that a suite has no use for.
+UNSUPPORTED = {
+    **dict.fromkeys(["windows", "threads", "sizes", "tiny"], ("peers",)),
+    "others": ("peers", "dtype", "device"),
+    "models": ("peers", "dtype"),
+}
+
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
@@ -61,6 +68,11 @@ def main() -> None:
     if options.show:
         print(report.tables(report.load(options.show)))
         return
+    for name in UNSUPPORTED.get(options.suite, ()):
+        value = getattr(options, name)
+        if value != parser.get_default(name):
+            given = f"--{name}" if value is True else f"--{name} {value}"
+            parser.error(f"the {options.suite} suite does not support {given}")
     if options.rounds < 1:
         parser.error(f"--rounds must be at least 1, got {options.rounds}")
     if options.device == "cuda" and not torch.cuda.is_available():

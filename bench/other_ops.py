@@ -6,7 +6,6 @@ from functools import partial
 
 import torch
 import torch.nn.functional as F
-from scipy import ndimage
 from torch import Tensor
 
 import torchpool.functional as P
@@ -18,6 +17,8 @@ Case = tuple[str, str, str, dict[str, Call]]
 
 
 def _masks() -> Iterator[Case]:
+    from scipy import ndimage
+
     torch.manual_seed(0)
     mask = torch.rand(1, 1, 2048, 2048) < 0.01
     as_bytes = mask.to(torch.uint8)

@@ -75,8 +75,10 @@ def tiny_calls(options: Namespace) -> Iterator[Row]:
             "adaptive_avg_pool2d 1x2x8x8", "adaptive_avg_pool2d", [1, 2, 8, 8], {"output_size": 1}
         ),
     ):
+        if not options.filter.search(workload.name):
+            continue
         for pass_name in ("forward", "forward with grad"):
-            x = workload.input(LAYOUTS[0], torch.float32, "cpu").to(options.device)
+            x = workload.input(LAYOUTS[0], getattr(torch, options.dtype), "cpu").to(options.device)
             x.requires_grad_(pass_name != "forward")
             calls = {
                 "ours": bind(workload.pool(), x, None),

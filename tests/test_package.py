@@ -1,4 +1,4 @@
-"""The public surface, importing, typing and `python -m torchpool`."""
+"""The public surface, importing, typing and the command lines."""
 
 import inspect
 import shutil
@@ -13,6 +13,7 @@ from support import RANKS, function
 import torchpool
 import torchpool.functional as P
 
+ROOT = Path(__file__).parent.parent
 PACKAGE = Path(torchpool.__file__).parent
 LAYOUTS = "layout=None, out_layout=None"
 WINDOW = "kernel_size, stride=None, padding=0"
@@ -115,6 +116,51 @@ def test_main_notices_a_wrong_result(monkeypatch, capsys):
     monkeypatch.setattr(P, "max_pool2d", P.min_pool2d)
     assert not check("max_pool2d", "channels-last", "cpu")
     assert "WRONG" in capsys.readouterr().out
+
+
+@pytest.fixture
+def bench(monkeypatch):
+    """Runs `python -m bench` in this process, without scipy."""
+    monkeypatch.syspath_prepend(ROOT)
+    monkeypatch.setitem(sys.modules, "scipy", None)
+    pytest.importorskip("bench")  # An sdist lacks it.
+    from bench.__main__ import main
+
+    def run(arguments):
+        # Without --page-faults it would replace the process.
+        monkeypatch.setattr(sys, "argv", ["bench", "--page-faults", *arguments.split()])
+        main()
+
+    return run
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize(
+    ("suite", "option"),
+    [
+        ("others", "--device cuda"),
+        ("others", "--dtype float16"),
+        ("models", "--dtype bfloat16"),
+        ("windows", "--peers"),
+    ],
+)
+def test_a_benchmark_refuses_an_option_that_it_would_ignore(bench, capsys, suite, option):
+    with pytest.raises(SystemExit):
+        bench(f"{suite} {option}")
+    assert f"the {suite} suite does not support {option}" in capsys.readouterr().err
+
+
+@pytest.mark.integration
+def test_the_tiny_benchmark_honours_its_options(bench, monkeypatch):
+    dtypes = []
+
+    def compare(calls, rounds):
+        dtypes.append(calls["ours"]().dtype)
+        return dict.fromkeys(calls, 1.0)
+
+    monkeypatch.setattr("bench.scaling.compare", compare)
+    bench("tiny --filter adaptive --dtype float64")
+    assert dtypes == [torch.float64] * 2
 
 
 TYPED_USE = """
