@@ -1,4 +1,7 @@
-"""More than 2^31 elements on the CPU, where a 32-bit offset would wrap. Needs 12 GB of memory."""
+"""More than 2^31 elements on the CPU, where a 32-bit offset would wrap.
+
+The largest test holds an input and its gradient, of 4.3 GB each.
+"""
 
 import pytest
 import torch

@@ -84,7 +84,8 @@ def test_time_follows_the_real_taps(rank, dilation, device):
 
 
 def test_python_threads(device):
-    inputs = [distinct(2, 4, 20 + n, 30 - n, device=device) for n in range(16)]
+    # Large enough for the kernels to open parallel regions of their own.
+    inputs = [distinct(2, 4, 90 + n, 100 - n, device=device) for n in range(16)]
     expected = [with_gradients(all_operations, x) for x in inputs]
     with ThreadPoolExecutor(8) as threads:
         actual = list(threads.map(lambda x: with_gradients(all_operations, x), inputs))
