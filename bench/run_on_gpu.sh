@@ -28,7 +28,7 @@ sanitize() {
   for tool in memcheck racecheck; do
     PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool "$tool" --error-exitcode 1 \
       --kernel-name kns=torchpool "$python" -m pytest -q tests/test_cuda_device.py \
-      -k "test_agrees_with_the_cpu and bfloat16"
+      -k "agrees_with_the_cpu and bfloat16"
   done
 }
 

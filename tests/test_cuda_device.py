@@ -71,6 +71,38 @@ def test_agrees_with_the_cpu(family, size, arguments, dtype):
             assert_equal(run(input), run(input.cpu()))
 
 
+@pytest.mark.parametrize("dtype", ALL_TYPES, ids=str)
+@pytest.mark.parametrize(("family", "size", "arguments"), [p for p in POOLS if "max" in p.id])
+def test_max_without_taps_agrees_with_the_cpu(family, size, arguments, dtype):
+    pool = function(family, len(size))
+    for input in layouts(size, dtype):
+        assert_equal(pool(input, *arguments), pool(input.cpu(), *arguments))
+
+
+def unpool(input):
+    values, indices = P.max_pool2d(input, 3, 2, 1, return_indices=True)
+    return P.max_unpool2d(values, indices, 3, 2, 1, input.shape)
+
+
+def dilate(input):
+    return P.dilate(input, (1, 1, 2, 3), 1)
+
+
+def scatter(input):
+    """Its gradient is the gather."""
+    return P.max_pool2d_grad(input[..., 1:, 1:], input, 2, 1)
+
+
+@pytest.mark.parametrize("dtype", ALL_TYPES, ids=str)
+@pytest.mark.parametrize("operation", [unpool, dilate, scatter])
+def test_moving_elements_agrees_with_the_cpu(operation, dtype):
+    if operation is scatter and dtype not in FLOATS:
+        pytest.skip("only floats have gradients")
+    run = partial(with_gradient, operation) if dtype in FLOATS else operation
+    for input in layouts((29, 37), dtype):
+        assert_equal(run(input), run(input.cpu()))
+
+
 @pytest.mark.parametrize(("family", "size", "arguments"), POOLS)
 def test_repeats_bit_for_bit_in_deterministic_mode(family, size, arguments, request):
     request.addfinalizer(partial(torch.use_deterministic_algorithms, False))
