@@ -10,7 +10,8 @@ import torch, torchpool, torchpool.functional as P
 x = torch.randn(2, 5, 19, 21, requires_grad=True)
 for name in ("max_pool2d", "avg_pool2d"):
     ours, stock = (getattr(m, name)(x, 3, 2, 1) for m in (P, torch.nn.functional))
-    grads = [torch.autograd.grad(y, x, stock) for y in (ours, stock)]
+    # Passing grad_outputs would import sympy, which is slow to emulate.
+    grads = [torch.autograd.grad((y * stock.detach()).sum(), x) for y in (ours, stock)]
     assert torch.allclose(ours, stock, atol=1e-6)
     assert torch.allclose(*grads[0], *grads[1], atol=1e-6)
 print(torchpool.build_info()["cpu_isa"])

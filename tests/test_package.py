@@ -181,9 +181,10 @@ def use(x: Tensor, either: bool) -> None:
 
 
 @pytest.mark.integration
-def test_type_checkers_see_the_signatures():
+def test_type_checkers_see_the_signatures(tmp_path):
     pytest.importorskip("mypy")
-    run = python(
-        "-m", "mypy", "--config-file=", "--strict", "--follow-imports=silent", "-c", TYPED_USE
-    )
+    use = tmp_path / "typed_use.py"
+    use.write_text(TYPED_USE)
+    # With the lint step's options its cache serves, and torch is not checked again.
+    run = python("-m", "mypy", "--config-file", ROOT / "pyproject.toml", use)
     assert run.returncode == 0, run.stdout
