@@ -39,16 +39,8 @@ DType dtype_of(const at::Tensor& tensor) {
     case at::kLong: return DType::Int64;
     // clang-format on
     default:
-      C10_THROW_ERROR(TypeError, c10::str("input must be float16, bfloat16, float32, float64, "
-                                          "bool, uint8 or int8 to int64, got ",
-                                          tensor.scalar_type()));
+      TORCH_INTERNAL_ASSERT(false, "no kernel for ", tensor.scalar_type());
   }
-}
-
-DType floating_dtype_of(const at::Tensor& tensor) {
-  TORCH_CHECK_TYPE(tensor.is_floating_point(), "a gradient must have a floating type, got ",
-                   tensor.scalar_type());
-  return dtype_of(tensor);
 }
 
 }  // namespace torchpool::ops

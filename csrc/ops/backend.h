@@ -23,8 +23,7 @@ void launch(const at::Tensor& operand, const at::Tensor& result, const Run& run)
   run(kernels_for(result));
 }
 
-// Raises a TypeError for a type that has no kernel.
+// Of a tensor that has passed `check_type`.
 DType dtype_of(const at::Tensor& tensor);
-DType floating_dtype_of(const at::Tensor& tensor);
 
 }  // namespace torchpool::ops

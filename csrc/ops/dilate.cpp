@@ -6,7 +6,9 @@
 #include <cstring>
 
 #include "ops/backend.h"
-#include "ops/windows.h"
+#include "ops/checks.h"
+#include "ops/layout.h"
+#include "ops/ops.h"
 
 namespace torchpool::ops {
 namespace {
@@ -30,10 +32,11 @@ bool fits(const at::Scalar& value) {
 std::array<char, 8> element_of(const at::Scalar& value, at::ScalarType type) {
   std::array<char, 8> bytes{};
   AT_DISPATCH_ALL_TYPES_AND3(at::kHalf, at::kBFloat16, at::kBool, type, "dilate", [&] {
-    TORCH_CHECK_VALUE(fits<scalar_t>(value), "dilation_value must fit the input's type, ", type,
-                      ", got ", value);
-    const auto element =
-        value.isFloatingPoint() ? static_cast<scalar_t>(value.toDouble()) : value.to<scalar_t>();
+    TORCH_CHECK_VALUE(fits<scalar_t>(value), "dilation_value must fit the input's type, ",
+                      name_of(type), ", got ", value);
+    // Not Scalar::to, which refuses a value that rounds down to the largest float16.
+    const auto element = value.isFloatingPoint() ? static_cast<scalar_t>(value.toDouble())
+                                                 : static_cast<scalar_t>(value.toLong());
     std::memcpy(bytes.data(), &element, sizeof(element));
   });
   return bytes;
@@ -70,7 +73,7 @@ DilateGeometry geometry(const Tensor& input, c10::SymIntArrayRef strides, const 
 
 Tensor dilate(const Tensor& input, c10::SymIntArrayRef strides, const at::Scalar& value,
               std::optional<int64_t> innermost) {
-  dtype_of(input);
+  check_type("input", input, Types::NumbersAndBool);
   TORCH_CHECK_VALUE(static_cast<int64_t>(strides.size()) == input.dim(),
                     "strides must have one element for each of the input's ", input.dim(),
                     " dimensions, got ", strides);

@@ -8,6 +8,8 @@
 #include <sys/mman.h>
 #endif
 
+#include "ops/checks.h"
+
 namespace torchpool::ops {
 namespace {
 
@@ -64,8 +66,8 @@ c10::SymDimVector Layout::with_pooled(const at::Tensor& like, c10::SymIntArrayRe
 
 void Layout::check(const char* name, const at::Tensor& operand, at::ScalarType type,
                    const at::Tensor& like, c10::SymIntArrayRef pooled) const {
-  TORCH_CHECK_TYPE(operand.scalar_type() == type, name, " must have type ", type, ", got ",
-                   operand.scalar_type());
+  TORCH_CHECK_TYPE(operand.scalar_type() == type, name, " must have type ", name_of(type), ", got ",
+                   name_of(operand.scalar_type()));
   TORCH_CHECK_VALUE(operand.device() == like.device(), name, " must be on ", like.device(),
                     ", got ", operand.device());
   const c10::SymDimVector sizes = with_pooled(like, pooled);

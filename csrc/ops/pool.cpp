@@ -1,5 +1,6 @@
 // Max and average pooling, and the operators that their derivatives are made of.
 #include "ops/backend.h"
+#include "ops/checks.h"
 #include "ops/windows.h"
 
 namespace torchpool::ops {
@@ -7,14 +8,14 @@ namespace {
 
 std::tuple<Tensor, Tensor> extreme_pool(const Tensor& input, const Windows& windows, bool minimum,
                                         bool with_taps) {
-  const DType dtype = dtype_of(input);
+  check_type("input", input, Types::NumbersAndBool);
   const Layout& layout = windows.layout();
   const Tensor output = layout.allocate(input, windows.output_size(), input.scalar_type());
   const Tensor taps =
       with_taps ? layout.allocate(input, windows.output_size(), windows.tap_type()) : Tensor();
   launch(input, output, [&](const Kernels& kernels) {
     const auto [owner, source] = layout.source(input, kernels);
-    kernels.max_pool(windows.geometry(input, with_taps), dtype,
+    kernels.max_pool(windows.geometry(input, with_taps), dtype_of(input),
                      minimum ? Extremum::Min : Extremum::Max, source, output.mutable_data_ptr(),
                      with_taps ? taps.mutable_data_ptr() : nullptr);
   });
@@ -42,13 +43,13 @@ std::tuple<Tensor, Tensor> max_pool_with_taps(const Tensor& input, TORCHPOOL_WIN
 Tensor scatter_taps(const Tensor& values, const Tensor& taps, c10::SymIntArrayRef input_size,
                     TORCHPOOL_WINDOWS_PARAMETERS) {
   const Windows windows(values, input_size, TORCHPOOL_WINDOWS_ARGUMENTS);
-  const DType dtype = floating_dtype_of(values);
+  check_type("grad_output", values, Types::Floats);
   const Layout& layout = windows.layout();
   layout.check("grad_output", values, values.scalar_type(), values, windows.output_size());
   layout.check("taps", taps, windows.tap_type(), values, windows.output_size());
   const Tensor output = layout.allocate(values, input_size, values.scalar_type());
   launch(values, output, [&](const Kernels& kernels) {
-    kernels.scatter_taps(windows.geometry(values, /*with_taps=*/true), dtype,
+    kernels.scatter_taps(windows.geometry(values, /*with_taps=*/true), dtype_of(values),
                          layout.dense(values).const_data_ptr(), layout.dense(taps).const_data_ptr(),
                          output.mutable_data_ptr());
   });
@@ -57,12 +58,12 @@ Tensor scatter_taps(const Tensor& values, const Tensor& taps, c10::SymIntArrayRe
 
 Tensor gather_taps(const Tensor& input, const Tensor& taps, TORCHPOOL_WINDOWS_PARAMETERS) {
   const Windows windows(input, std::nullopt, TORCHPOOL_WINDOWS_ARGUMENTS);
-  const DType dtype = floating_dtype_of(input);
+  check_type("input", input, Types::Floats);
   const Layout& layout = windows.layout();
   layout.check("taps", taps, windows.tap_type(), input, windows.output_size());
   const Tensor output = layout.allocate(input, windows.output_size(), input.scalar_type());
   launch(input, output, [&](const Kernels& kernels) {
-    kernels.gather_taps(windows.geometry(input, /*with_taps=*/true), dtype,
+    kernels.gather_taps(windows.geometry(input, /*with_taps=*/true), dtype_of(input),
                         layout.dense(input).const_data_ptr(), layout.dense(taps).const_data_ptr(),
                         output.mutable_data_ptr());
   });
@@ -91,13 +92,12 @@ Tensor avg_pool(const Tensor& input, TORCHPOOL_WINDOWS_PARAMETERS, bool count_in
                 std::optional<int64_t> divisor_override) {
   const Windows windows(input, std::nullopt, TORCHPOOL_WINDOWS_ARGUMENTS);
   const Divisor divisor = checked_divisor(count_include_pad, divisor_override);
-  const DType dtype = dtype_of(input);
-  TORCH_CHECK_TYPE(dtype != DType::Bool, "input must have a floating or integer type, got bool");
+  check_type("input", input, Types::Numbers);
   const Layout& layout = windows.layout();
   const Tensor output = layout.allocate(input, windows.output_size(), input.scalar_type());
   launch(input, output, [&](const Kernels& kernels) {
     const auto [owner, source] = layout.source(input, kernels);
-    kernels.avg_pool(windows.geometry(input, /*with_taps=*/false), dtype, divisor, source,
+    kernels.avg_pool(windows.geometry(input, /*with_taps=*/false), dtype_of(input), divisor, source,
                      output.mutable_data_ptr());
   });
   return output;
@@ -108,14 +108,14 @@ Tensor avg_pool_transpose(const Tensor& values, c10::SymIntArrayRef input_size,
                           std::optional<int64_t> divisor_override) {
   const Windows windows(values, input_size, TORCHPOOL_WINDOWS_ARGUMENTS);
   const Divisor divisor = checked_divisor(count_include_pad, divisor_override);
-  const DType dtype = floating_dtype_of(values);
+  check_type("grad_output", values, Types::Floats);
   const Layout& layout = windows.layout();
   layout.check("grad_output", values, values.scalar_type(), values, windows.output_size());
   const Tensor output = layout.allocate(values, input_size, values.scalar_type());
   launch(values, output, [&](const Kernels& kernels) {
     const auto [owner, source] = layout.source(values, kernels);
-    kernels.avg_pool_transpose(windows.geometry(values, /*with_taps=*/false), dtype, divisor,
-                               source, output.mutable_data_ptr());
+    kernels.avg_pool_transpose(windows.geometry(values, /*with_taps=*/false), dtype_of(values),
+                               divisor, source, output.mutable_data_ptr());
   });
   return output;
 }

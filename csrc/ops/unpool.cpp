@@ -2,7 +2,9 @@
 #include <c10/util/accumulate.h>
 
 #include "ops/backend.h"
-#include "ops/windows.h"
+#include "ops/checks.h"
+#include "ops/layout.h"
+#include "ops/ops.h"
 
 namespace torchpool::ops {
 namespace {
@@ -16,11 +18,13 @@ template <class Kernel>
 Tensor move_by_index(Kernel kernel, const Layout& layout, const Tensor& operand,
                      const Tensor& indices, c10::SymIntArrayRef unpooled_size,
                      c10::SymIntArrayRef result_size) {
-  dtype_of(operand);
+  check_type("input", operand, Types::NumbersAndBool);
   for (const c10::SymInt& length : layout.pooled_sizes(indices)) {
     check_range("each pooled length of input", length, 1);
   }
-  for (const c10::SymInt& length : unpooled_size) check_range("the output length", length, 1);
+  for (const c10::SymInt& length : unpooled_size) {
+    check_range("output_size or, by default, the output length", length, 1);
+  }
   const Tensor result = layout.allocate(operand, result_size, operand.scalar_type());
   launch(operand, result, [&](const Kernels& kernels) {
     const UnpoolGeometry g{layout.outer(operand), volume(layout.pooled_sizes(indices)),

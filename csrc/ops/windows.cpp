@@ -2,6 +2,8 @@
 
 #include <c10/util/safe_numerics.h>
 
+#include "ops/checks.h"
+
 namespace torchpool::ops {
 namespace {
 
@@ -9,12 +11,6 @@ namespace {
 constexpr int64_t kMaxInputLength = int64_t{1} << 62;
 
 }  // namespace
-
-void check_range(const char* name, const c10::SymInt& value, int64_t low, int64_t high) {
-  const std::optional<int64_t> known = value.maybe_as_int();
-  TORCH_CHECK_VALUE(!known || (low <= *known && *known <= high), name, " must be between ", low,
-                    " and ", high, ", got ", value);
-}
 
 Windows::Mode Windows::parse(std::string_view mode) {
   if (mode == "floor") return Mode::Floor;

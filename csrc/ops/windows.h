@@ -6,14 +6,6 @@
 
 namespace torchpool::ops {
 
-// The limit on a kernel, stride, dilation, padding, span or output length.
-constexpr int64_t kMaxLength = std::numeric_limits<int32_t>::max();
-
-// Requires low <= value <= high. A symbolic value is checked when the kernel runs, since a guard
-// on it would narrow the range of sizes that a compiled or exported program accepts.
-void check_range(const char* name, const c10::SymInt& value, int64_t low,
-                 int64_t high = kMaxLength);
-
 // Windows over dimensions [dim, dim + size.size()). By `mode`:
 //   "floor", "ceil"       `size` is the kernel, and `padding` is (before, after) for each axis;
 //   "same", "same_lower"  `size` is the kernel, and `padding` is empty;

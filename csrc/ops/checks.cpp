@@ -1,0 +1,40 @@
+#include "ops/checks.h"
+
+namespace torchpool::ops {
+
+void check_range(const char* name, const c10::SymInt& value, int64_t low, int64_t high) {
+  const std::optional<int64_t> known = value.maybe_as_int();
+  TORCH_CHECK_VALUE(!known || (low <= *known && *known <= high), name, " must be between ", low,
+                    " and ", high, ", got ", value);
+}
+
+void check_type(const char* name, const at::Tensor& tensor, Types allowed) {
+  const at::ScalarType type = tensor.scalar_type();
+  switch (type) {
+    case at::kHalf:
+    case at::kBFloat16:
+    case at::kFloat:
+    case at::kDouble:
+      return;
+    case at::kByte:
+    case at::kChar:
+    case at::kShort:
+    case at::kInt:
+    case at::kLong:
+      if (allowed != Types::Floats) return;
+      break;
+    default:
+      if (type == at::kBool && allowed == Types::NumbersAndBool) return;
+  }
+  const char* const rest = allowed == Types::Floats    ? " or float64"
+                           : allowed == Types::Numbers ? ", float64, uint8 or int8 to int64"
+                                                       : ", float64, bool, uint8 or int8 to int64";
+  C10_THROW_ERROR(TypeError, c10::str(name, " must be float16, bfloat16, float32", rest, ", got ",
+                                      name_of(type)));
+}
+
+std::string name_of(at::ScalarType type) {
+  return c10::str("torch.", c10::getDtypeNames(type).first);
+}
+
+}  // namespace torchpool::ops

@@ -1,0 +1,27 @@
+// The checks of sizes and types that every operator shares.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <limits>
+#include <string>
+
+namespace torchpool::ops {
+
+// The limit on a kernel, stride, dilation, padding, span or output length.
+constexpr int64_t kMaxLength = std::numeric_limits<int32_t>::max();
+
+// Requires low <= value <= high. A symbolic value is checked when the kernel runs, since a guard
+// on it would narrow the range of sizes that a compiled or exported program accepts.
+void check_range(const char* name, const c10::SymInt& value, int64_t low,
+                 int64_t high = kMaxLength);
+
+// Each set holds the one before.
+enum class Types { Floats, Numbers, NumbersAndBool };
+
+void check_type(const char* name, const at::Tensor& tensor, Types allowed);
+
+// As Python prints it: torch.int64, not Long.
+std::string name_of(at::ScalarType type);
+
+}  // namespace torchpool::ops
