@@ -6,7 +6,11 @@
 #include <torch/csrc/jit/frontend/tracer.h>
 #include <torch/csrc/utils/pybind.h>
 
+#include <algorithm>
+#include <cstring>
+
 #include "ops/backend.h"
+#include "ops/checks.h"
 #include "ops/windows.h"
 
 namespace torchpool::ops {
@@ -74,19 +78,88 @@ bool is_differentiated(const Tensor& tensor) {
          tensor._fw_grad(/*level=*/0).defined();
 }
 
-// Ints, strings, None and tuples of them: what cannot change, and equals nothing of another type.
-// Bools equal ints, so they pass only at the top, where the cache can tell types apart.
-bool is_cacheable(py::handle value, int depth = 0) {
-  PyObject* const object = value.ptr();
-  if (!PyTuple_Check(object)) {
-    return PyLong_CheckExact(object) || PyUnicode_CheckExact(object) || object == Py_None ||
-           (depth == 1 && PyBool_Check(object));
+// As is_channels_last in _layout.py, which compilers have to be able to trace.
+bool is_channels_last(const Tensor& tensor) {
+  const int64_t ndim = tensor.dim();
+  if (ndim < 3 || tensor.is_contiguous()) return false;
+  const at::IntArrayRef strides = tensor.strides();
+  const bool ordered = 0 < strides[1] && strides[1] <= strides.back() && strides[2] <= strides[0] &&
+                       std::is_sorted(strides.begin() + 2, strides.end(), std::greater());
+  // The stride of a dimension of length 1 can be anything.
+  const Layout layout(tensor, 2, ndim - 2, /*channels_last=*/true);
+  bool dense = true;
+  for (int64_t place = ndim - 1, expected = 1; place >= 0; --place) {
+    const int64_t dim = layout.dim_at(place);
+    dense = dense && (tensor.size(dim) == 1 || strides[dim] == expected);
+    expected *= tensor.size(dim);
   }
-  constexpr int kDeepest = 2;  // The arguments, then padding, then its pairs.
-  const auto items = items_of(value);
-  return depth <= kDeepest && std::all_of(items.begin(), items.end(), [depth](PyObject* item) {
-           return is_cacheable(item, depth + 1);
-         });
+  return ordered || dense;
+}
+
+// Spells out values that are None, bools, ints, strings, or short nests of tuples and lists of
+// them. `add` returns false for anything else.
+class CallKey {
+ public:
+  void add(char kind, int64_t number) {
+    char field[1 + sizeof(number)] = {kind};
+    std::memcpy(field + 1, &number, sizeof(number));
+    bytes_.append(std::begin(field), std::end(field));
+  }
+
+  bool add(PyObject* value, int depth = 0) {
+    constexpr int kDeepest = 2;  // Padding, then its pairs.
+    if (value == Py_None || PyBool_Check(value)) {
+      bytes_.push_back(value == Py_None ? 'N' : value == Py_True ? 'T' : 'F');
+      return true;
+    }
+    if (PyLong_CheckExact(value)) {
+      int overflow;
+      add('i', PyLong_AsLongLongAndOverflow(value, &overflow));
+      return overflow == 0;
+    }
+    if (PyUnicode_CheckExact(value) && PyUnicode_IS_ASCII(value)) {
+      const char* const text = static_cast<const char*>(PyUnicode_DATA(value));
+      add('s', PyUnicode_GET_LENGTH(value));
+      bytes_.append(text, text + PyUnicode_GET_LENGTH(value));
+      return true;
+    }
+    if (depth == kDeepest || !(PyTuple_Check(value) || PyList_CheckExact(value))) return false;
+    const auto items = items_of(value);
+    add('(', static_cast<int64_t>(items.size()));
+    return std::all_of(items.begin(), items.end(),
+                       [&](PyObject* item) { return add(item, depth + 1); });
+  }
+
+  py::bytes bytes() const { return {bytes_.data(), bytes_.size()}; }
+
+ private:
+  c10::SmallVector<char, 256> bytes_;
+};
+
+// Equal for two calls if the argument rules cannot tell them apart, or None if that is unknown.
+// The first argument is the input, of which the rules see only the rank and the memory format.
+py::object call_key(const py::tuple& arguments, const py::dict& keywords) {
+  HANDLE_TH_ERRORS
+  const auto values = items_of(arguments);
+  py::detail::make_caster<Tensor> caster;
+  if (values.empty() || !caster.load(values[0], /*convert=*/false)) return py::none();
+  const Tensor& input = caster;
+  if (input.key_set().has(c10::DispatchKey::Python) ||
+      input.unsafeGetTensorImpl()->has_symbolic_sizes_strides() || input.layout() != at::kStrided ||
+      input.is_nested() || input.is_quantized()) {
+    return py::none();
+  }
+  CallKey key;
+  key.add(is_channels_last(input) ? 'L' : 'C', input.dim());
+  for (PyObject* const value : values.slice(1)) {
+    if (!key.add(value)) return py::none();
+  }
+  key.add('=', static_cast<int64_t>(keywords.size()));
+  for (const auto [name, value] : keywords) {
+    if (!key.add(name.ptr()) || !key.add(value.ptr())) return py::none();
+  }
+  return key.bytes();
+  END_HANDLE_TH_ERRORS_PYBIND
 }
 
 // Each pooled axis's (output length, padding before, padding after).
@@ -102,6 +175,10 @@ auto resolve_windows(const Tensor& input, int64_t dim, std::string_view mode, co
   }
   return axes;
   END_HANDLE_TH_ERRORS_PYBIND
+}
+
+void trace_integer(const std::string& name, const Tensor& value) {
+  torch::jit::tracer::ArgumentStash::stashValue(name, 0, value, c10::IntType::get());
 }
 
 void use_kernels(const std::string& device, const py::capsule& capsule) {
@@ -147,8 +224,10 @@ PYBIND11_MODULE(TORCH_EXTENSION_NAME, module) {
   bind(module, "dilate", dilate);
   module.def("is_ordinary", is_ordinary);
   module.def("is_differentiated", is_differentiated);
-  module.def("is_cacheable", [](py::handle arguments) { return is_cacheable(arguments); });
+  module.def("call_key", call_key);
   module.def("resolve_windows", resolve_windows);
   module.def("trace_size", torch::jit::tracer::ArgumentStash::stashIntArrayRefElem);
+  module.def("trace_integer", trace_integer);
   module.def("use_kernels", use_kernels);
+  module.attr("MAX_LENGTH") = kMaxLength;
 }

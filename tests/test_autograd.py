@@ -82,6 +82,15 @@ def test_grad_functions_equal_autograd(family, rank, layouts, device):
     assert grad.is_contiguous() == (layouts != "channels_last")
 
 
+@pytest.mark.parametrize("name", ["max", "avg"])
+def test_a_gradient_does_not_depend_on_the_input(name):
+    x = distinct(1, 4, 6, 6).requires_grad_()
+    output = OPERATIONS[name](x)
+    weights = weights_like(output).requires_grad_()
+    (grad,) = torch.autograd.grad(output, x, weights, create_graph=True)
+    assert_equal(torch.autograd.grad(grad.sum(), x, materialize_grads=True), (x * 0,))
+
+
 def saved_bytes(operation, x):
     saved = []
     with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t):

@@ -1,5 +1,6 @@
 """torch.compile, and the operators' registrations that it relies on."""
 
+import numpy as np
 import pytest
 import torch
 from support import all_operations, channels_last, distinct, with_gradient, with_gradients
@@ -67,6 +68,11 @@ def test_windows_taken_from_the_shape():
     for x in (distinct(2, 3, 5, 8), distinct(2, 3, 9, 13)):
         assert_close(compiled(x), pool(x))
     assert counter.frame_count == 1
+
+
+def test_numpy_sizes():
+    model, x = torchpool.nn.MaxPool2d(np.int64(2), (np.int64(1), 2)), distinct(1, 1, 4, 4)
+    assert_close(torch.compile(model, backend="eager", fullgraph=True)(x), model(x))
 
 
 def test_inference_graphs_have_no_taps():

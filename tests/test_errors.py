@@ -4,6 +4,7 @@ import re
 
 import pytest
 import torch
+from torch._subclasses import FakeTensorMode
 
 import torchpool
 import torchpool.functional as P
@@ -45,13 +46,21 @@ VALUE_ERRORS = {
     "max_pool2d(X, 2, layout='NHW')": "layout 'NHW' names 3 dimensions, input has 4",
     "max_pool2d(X, 2, layout='NcHW')": "layout must be capitals ... such as 16c, got 'NcHW'",
     "max_pool2d(X, 2, layout='NNHW')": "layout must name each dimension once, got 'NNHW'",
-    "max_pool2d(X, 2, layout='NCDW')": "layout must name the pooled axes, H, W, got 'NCDW'",
+    "max_pool2d(X, 2, layout='NCDW')": "layout must name the pooled axes, H, W (or L), got 'NCDW'",
     "max_pool2d(X, 2, layout='CHW4h')": "layout must not split a pooled axis ... got 'CHW4h'",
     "max_pool2d(X, 2, layout='NHW4c')": "layout must name the axis of each block, got 'NHW4c'",
     "max_pool2d(X, 2, layout='CHW8c')": "layout 'CHW8c' needs length 8 ... got shape (1, 2, 4, 4)",
     "max_pool2d(X, 2, out_layout='NHWT')": "out_layout must be a permutation of 'NCHW', got 'NHWT'",
     "max_pool2d_grad(X, X, 2)": "grad_output must have shape [1, 2, 2, 2], got [1, 2, 4, 4]",
     "avg_pool2d_grad(X, X, 2)": "grad_output must have shape [1, 2, 2, 2], got [1, 2, 4, 4]",
+    "avg_pool1d_grad(X[0], X[0], 2, layout='NWC')": "shape [2, 2, 4], got [2, 4, 4]",
+    "max_pool2d_grad(G.view(1, 4, 1, 2), X, 2, out_layout='NHWC')": "2, 2], got [1, 4, 1, 2]",
+    "max_unpool1d(X[0], INDICES[0, :1], 2, layout='NWC')": "shape [2, 4, 4], got [1, 4, 4]",
+    "max_unpool2d(X, INDICES[:, :1], 2, layout='NHCW')": "shape [1, 2, 4, 4], got [1, 1, 4, 4]",
+    "max_unpool2d(X, INDICES, 2**16, 1, 0, 8, dilation=2**16)": "the span ... got 4294901761",
+    "max_unpool2d(X, INDICES, 2, 2, 0, (0, 8))": "output_size ... must be between 1 and ... got 0",
+    "avg_pool1d(X[0], 2, 2, (1, 2, 3))": "an int, a (before, after) pair, or ... got (1, 2, 3)",
+    "dilate(X, [1] * 4, 10**40)": "dilation_value must fit the input's type, torch.float32, got",
     "avg_pool2d_grad(G[:, :1], X, 2)": "grad_output must have the batch ... got shape (1, 1, 2, 2)",
     "adaptive_avg_pool2d_grad(G[0], X)": "grad_output must have the batch ... got shape (2, 2, 2)",
     "adaptive_max_pool2d_grad(G.to('meta'), X)": "grad_output must be on cpu, got meta",
@@ -85,6 +94,9 @@ TYPE_ERRORS = {
     "max_pool2d(X.cfloat(), 2)": "input must be float16 ... int64, got torch.complex64",
     "dilate(X.to(torch.uint16), [1] * 4)": "input must be float16 ... int64, got torch.uint16",
     "avg_pool2d(X.bool(), 2)": "input must be ... float64, uint8 or int8 to int64, got torch.bool",
+    "avg_pool2d(X.cfloat(), 2)": "input must be ... float64, uint8 or int8 ... torch.complex64",
+    "max_pool2d(X, 2, 2, None)": "padding must be a string, an int, 2 ints ... got None",
+    "max_pool2d(X, 2, 2, 1.0)": "padding must be a string, an int, 2 ints ... got 1.0",
     "max_pool2d(X, 2.0)": "kernel_size takes integers, got 2.0",
     "max_pool2d(X, None)": "kernel_size takes integers, got None",
     "max_pool2d(X, '2')": "kernel_size takes integers, got '2'",
@@ -133,3 +145,32 @@ def test_a_wrong_value_is_a_value_error_and_a_runtime_error(call):
 @pytest.mark.parametrize("call", TYPE_ERRORS)
 def test_a_wrong_type_is_a_type_error(call):
     assert type(error_of(call, TYPE_ERRORS[call])) is TypeError
+
+
+def test_a_repeated_call_is_checked_again():
+    P.max_pool2d(X, 1, layout="CHW4c")
+    error_of("max_pool2d(G, 1, layout='CHW4c')", "needs length 4")
+    P.max_pool2d(X, [1, 1], ceil_mode=True)
+    error_of("max_pool2d(X, [1, True], ceil_mode=True)", "kernel_size takes integers, got True")
+    error_of("max_pool2d(X, [1, 1], stride=True)", "stride takes integers, got True")
+    error_of("max_pool2d(X.to_sparse(), [1, 1], ceil_mode=True)", "input must be a dense")
+
+
+def test_errors_in_a_hook_pass_through():
+    error = ValueError("from the hook")
+
+    def pack(tensor):
+        raise error
+
+    hooks = torch.autograd.graph.saved_tensors_hooks(pack, pack)
+    with hooks, pytest.raises(ValueError) as raised:
+        P.max_pool2d(X.clone().requires_grad_(), 2)
+    assert raised.value is error
+
+
+def test_errors_that_come_through_torch_ops_name_the_function():
+    for pool in (P.max_pool2d, torch.vmap(P.max_pool2d)):
+        with pytest.raises(RuntimeError, match=r"^max_pool2d: kernel_size"):
+            pool(X.to("meta"), kernel_size=0)
+    with FakeTensorMode(), pytest.raises(RuntimeError, match=r"^max_pool2d: kernel_size"):
+        P.max_pool2d(torch.ones(1, 2, 2), 0)

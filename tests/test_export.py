@@ -88,7 +88,8 @@ def test_jit_trace_serves_other_sizes(name):
 
 def test_jit_trace_follows_windows_taken_from_the_shape():
     def pool(x):
-        return P.avg_pool2d(x, x.shape[2:]) + P.adaptive_max_pool2d(x, (x.size(2) // 2, 1))
+        sums = P.avg_pool2d(x, x.shape[2:], divisor_override=x.size(2))
+        return sums + P.avg_pool2d(x, x.shape[2:]) + P.adaptive_max_pool2d(x, (x.size(2) // 2, 1))
 
     x = distinct(3, 4, 9, 12)
     assert_equal(torch.jit.trace(pool, distinct(2, 4, 6, 7))(x), pool(x))
@@ -157,3 +158,26 @@ def test_jit_script_refuses_by_name_what_only_traces(layer):
     with pytest.raises(NotImplementedError, match=type(layer).__name__):
         torch.jit.script(model)
     assert_equal(torch.jit.trace(model, x)(x), layer(x))
+
+
+def test_scripted_unpooling_reads_output_size_as_eager_does():
+    layer = torchpool.nn.MaxUnpool2d(2)
+    scripted = torch.jit.script(layer)
+    x, indices = P.max_pool2d(distinct(2, 3, 4, 6), 2, return_indices=True)
+    for size in ([7], [5, 7], [2, 3, 5, 7]):
+        assert_equal(scripted(x, indices, size), layer(x, indices, size))
+    for size in ([3, 5, 7], [2, 3, 5, 7]):
+        assert_equal(scripted(x[0], indices[0], size), layer(x[0], indices[0], size))
+    with pytest.raises(torch.jit.Error, match="output_size must have 2 or 4 elements"):
+        scripted(x, indices, [3, 5, 7])
+    same = torch.jit.script(torchpool.nn.MaxUnpool2d(2, padding="same"))
+    with pytest.raises(torch.jit.Error, match="output_size is required"):
+        same(x, indices)
+
+
+@pytest.mark.filterwarnings("ignore:.*quantize")
+@pytest.mark.parametrize("record", [torch.jit.script, torch.fx.symbolic_trace])
+def test_a_recorded_layer_refuses_quantized_input_by_name(record):
+    model = record(nn.Sequential(torchpool.nn.MaxPool2d(2)))
+    with pytest.raises((TypeError, RuntimeError), match="input must not be quantized"):
+        model(torch.quantize_per_tensor(torch.ones(1, 1, 2, 2), 1, 0, torch.quint8))

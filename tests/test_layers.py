@@ -3,6 +3,7 @@
 import copy
 import inspect
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -126,6 +127,7 @@ def test_a_converted_layer_hands_special_tensors_to_torch():
     assert_equal(layer(quantized).dequantize(), stock(quantized).dequantize())
     if torch.backends.mkldnn.is_available():
         assert_equal(layer(x.to_mkldnn()).to_dense(), stock(x))
+    assert_equal(torchpool.nn.MaxPool2d(2, padding="valid")(quantized), stock(quantized))
     z = torch.complex(x, -x)
     assert_close(torchpool.nn.AdaptiveAvgPool2d(1)(z), z.mean((2, 3), keepdim=True))
     with pytest.raises(TypeError, match="quantized"):
@@ -146,6 +148,8 @@ def test_a_converted_layer_hands_special_tensors_to_torch():
         (torchpool.nn.MaxUnpool2d(3, dilation=2), "its dilation"),
         (torchpool.nn.AvgPool2d(3, dilation=(1, 2)), "its dilation"),
         (torchpool.nn.AvgPool1d(3, divisor_override=2), "its divisor_override"),
+        (torchpool.nn.AdaptiveAvgPool1d(None), "its output_size"),
+        (torchpool.nn.AdaptiveMaxPool1d((None,)), "its output_size"),
         (torchpool.nn.AdaptiveAvgPool2d(3, layout="NHWC"), "its layout"),
         (torchpool.nn.AdaptiveMaxPool2d(3, out_layout="NHWC"), "its out_layout"),
     ],
@@ -156,3 +160,75 @@ def test_revert_refuses_and_changes_nothing(layer, problem):
     with pytest.raises(ValueError, match=f"revert: 1 is {type(layer).__name__}.*{problem}"):
         torchpool.revert(model)
     assert type(model[0]) is torchpool.nn.MaxPool2d
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        torchpool.nn.AdaptiveAvgPool2d(None),
+        torchpool.nn.AdaptiveAvgPool2d((2,)),
+        torchpool.nn.AdaptiveAvgPool2d(np.int64(2)),
+        torchpool.nn.AdaptiveMaxPool2d((torch.tensor(2), None)),
+        torchpool.nn.MaxUnpool2d((2,)),
+        torchpool.nn.MaxUnpool2d(2, (), [(2, 2)]),
+        torchpool.nn.MaxPool2d(np.array([2, 3]), dilation=range(1, 3), ceil_mode=1),
+        torchpool.nn.MaxPool2d(2, padding="valid"),
+        torchpool.nn.MaxPool2d(3, padding=((1, 1), (0, 0))),
+        torchpool.nn.MaxPool2d(3, padding=((0, 0), (1, 1), (0, 0))),
+        torchpool.nn.AvgPool2d(3, 2, 1, count_include_pad=0),
+        torchpool.nn.AvgPool2d(2, divisor_override=torch.tensor(3)),
+        torchpool.nn.AvgPool1d(3, padding=(1, 1)),
+    ],
+    ids=str,
+)
+def test_revert_rewrites_what_torch_spells_differently(layer):
+    x = distinct(3, 7, 8)
+    operands = (x, torch.arange(56).view(7, 8).expand(x.shape)) if "Unpool" in str(layer) else (x,)
+    expected = layer(*operands)
+    assert_close(torchpool.revert(layer)(*operands), expected)
+
+
+def test_revert_leaves_what_only_torch_reads():
+    layer = torchpool.convert(nn.AdaptiveAvgPool2d((1, 1, 1)))
+    assert vars(torchpool.revert(layer)) == vars(nn.AdaptiveAvgPool2d((1, 1, 1)))
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "value", "unused"),
+    [
+        (nn.AvgPool2d, "dilation", (2, 2), (1, 1)),
+        (nn.AvgPool1d, "divisor_override", 1, None),
+        (nn.MaxPool2d, "layout", "NHWC", None),
+    ],
+)
+def test_convert_refuses_an_attribute_that_would_become_an_option(kind, name, value, unused):
+    model = nn.Sequential(nn.MaxPool2d(2), kind(2))
+    setattr(model[1], name, value)
+    with pytest.raises(ValueError, match=f"convert: 1 is {kind.__name__}.* with {name}="):
+        torchpool.convert(model)
+    assert [type(layer) for layer in model] == [nn.MaxPool2d, kind]
+    setattr(model[1], name, unused)
+    assert type(torchpool.convert(model)[1]) is not kind
+
+
+def test_repr_shows_return_indices_of_a_global_pool():
+    assert "return_indices=True" in repr(torchpool.nn.GlobalMaxPool2d(True))
+
+
+def test_class_keywords_reach_other_bases():
+    class Tagged:
+        def __init_subclass__(cls, tag):
+            cls.tag = tag
+
+    class Mine(torchpool.nn.MaxPool2d, Tagged, tag="mine"):
+        pass
+
+    assert Mine.tag == "mine"
+
+
+@pytest.mark.parametrize("module", [torchpool.nn, P], ids=["layers", "functions"])
+def test_docstrings_list_the_arguments_in_order(module):
+    for name in module.__all__:
+        member = getattr(module, name)
+        listed = re.findall(r"^    (\w+): ", inspect.getdoc(member), re.M)
+        assert listed == list(inspect.signature(member).parameters), name

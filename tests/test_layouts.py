@@ -20,6 +20,7 @@ from support import (
 from torch.testing import assert_close
 
 import torchpool.functional as P
+from torchpool import _C, _layout
 
 LENGTHS = {"N": 2, "T": 3, "C": 2, "D": 4, "H": 5, "W": 7, "4c": 4, "2n": 2}
 FAMILIES = ["max_pool", "avg_pool", "adaptive_max_pool", "adaptive_avg_pool"]
@@ -63,6 +64,19 @@ def test_the_format_follows_the_order_of_the_strides():
         assert P.max_pool2d(operand, 2).is_contiguous()
     for operand in (last[:, :3], last[..., 1:, 2:], x[:, :3], last.mT):
         assert_equal(P.max_pool2d(operand, 3, 2, 1), P.max_pool2d(operand.contiguous(), 3, 2, 1))
+
+
+@given(
+    st.lists(st.tuples(st.integers(0, 3), st.integers(0, 9)), min_size=3, max_size=5), st.booleans()
+)
+def test_the_cache_reads_the_format_as_the_rules_do(dimensions, is_dense):
+    shape, strides = zip(*dimensions, strict=True)
+    if is_dense:  # But for the strides of dimensions of length 1.
+        dense = channels_last(torch.empty(shape)).stride()
+        strides = [free if n == 1 else s for n, free, s in zip(shape, strides, dense, strict=True)]
+    x = torch.empty_strided(shape, strides)
+    looks_contiguous = _C.call_key((x,), {}) == _C.call_key((torch.empty(shape),), {})
+    assert looks_contiguous != _layout.is_channels_last(x, x.dim() - 2)
 
 
 def arranged(tensor, names, order):

@@ -63,6 +63,18 @@ def test_types_and_special_values(rank, dtype):
     assert_close(without_kernels(run), run(), equal_nan=True)
 
 
+@pytest.mark.parametrize("last", [False, True])
+def test_operators_that_only_a_stored_backward_calls(last):
+    x, indices = distinct(2, 3, 2, 3), torch.randint(-1, 6, (2, 3, 4, 2))
+    ops, bins = torch.ops.torchpool, (2, "adaptive", [4, 2], [], [], [], last)
+    taps = ops._max_pool_with_taps(x, *bins, False)[1]
+
+    def run():
+        return ops._gather_taps(x, taps, *bins), ops._unpool_transpose(x, indices, 2, 2, last)
+
+    assert_close(without_kernels(run), run(), check_stride=True)
+
+
 def test_errors_are_the_same():
     x = distinct(1, 1, 4)
     with pytest.raises(ValueError, match="avg_pool1d: divisor_override"):

@@ -1,5 +1,7 @@
 """Ordinary spellings of an argument give the same result as the clean one."""
 
+from collections import UserList
+
 import numpy as np
 import pytest
 import reference
@@ -15,6 +17,7 @@ TWOS = [
     [2],
     (2, 2),
     torch.Size([2, 2]),
+    UserList([2, 2]),
     np.int32(2),
     np.array(2),
     np.array([2, 2]),
@@ -62,6 +65,7 @@ def test_flags_and_numbers():
         ("Same_Lower", "same_lower"),
         ([(1, 2)], [(1, 2), (1, 2)]),
         ([1, [0, 2]], [(1, 1), (0, 2)]),
+        ((torch.tensor([1]), torch.tensor([0])), (1, 0)),
         (np.array([[1, 0], [0, 2]]), [(1, 0), (0, 2)]),
         ([[0, 0], [0, 0], [1, 0], [0, 2]], [(1, 0), (0, 2)]),
     ],
@@ -79,6 +83,30 @@ def test_a_pair_for_each_dimension_follows_the_layout():
         P.max_pool2d(x, 2, 1, [(0, 0), (1, 0), (0, 2), (0, 0)], layout="NWHC"),
         P.max_pool2d(x, 2, 1, [(0, 2), (1, 0)], layout="NWHC"),
     )
+
+
+def test_one_entry_for_each_pooled_axis_is_never_read_as_one_for_each_dimension():
+    x = distinct(8, 6)
+    assert P.max_pool2d(x, 1, 1, [(5, 0), (0, 0)], layout="WH").shape == (8, 11)
+    values, indices = P.max_pool2d(x, 2, return_indices=True, layout="WH")
+    assert P.max_unpool2d(values, indices, 2, output_size=(6, 8), layout="WH").shape == x.shape
+
+
+def test_a_list_is_read_at_each_call():
+    x, kernel = distinct(1, 6, 6), [2, 2]
+    assert P.max_pool2d(x, kernel).shape == (1, 3, 3)
+    kernel[1] = 3
+    assert (
+        P.max_pool2d(x, kernel).shape
+        == P.max_pool2d(input=x, kernel_size=kernel).shape
+        == (1, 3, 2)
+    )
+
+
+@pytest.mark.parametrize(("dtype", "value"), [(torch.float16, 65510), (torch.float32, 10**20)])
+def test_an_int_fills_like_the_equal_float(dtype, value):
+    x = torch.ones(2, dtype=dtype)
+    assert_equal(P.dilate(x, 2, value), P.dilate(x, 2, float(value)))
 
 
 def test_two_ints_in_1d_are_before_and_after():

@@ -1,6 +1,7 @@
 """Reduces the many spellings of an argument to one. Limits on sizes are the operators' business."""
 
 import operator
+import sys
 from collections.abc import Sequence
 from typing import Any, SupportsIndex, TypeAlias
 
@@ -22,6 +23,8 @@ def check_tensor(name: str, value: object) -> None:
     if value.layout is not torch.strided or value.is_nested:
         kind = "a nested one" if value.is_nested else value.layout
         raise TypeError(f"{name} must be a dense, strided Tensor, got {kind}")
+    if value.is_quantized:
+        raise TypeError(f"{name} must not be quantized, got {value.dtype}")
 
 
 def flag(name: str, value: Any) -> bool:
@@ -37,7 +40,7 @@ def integer(name: str, value: Any) -> int:
     if type(value) is not int:
         if isinstance(value, SymInt):
             return value  # type: ignore[return-value]
-        if isinstance(value, bool) or getattr(value, "dtype", None) is torch.bool:
+        if isinstance(value, bool) or (isinstance(value, Tensor) and value.dtype is torch.bool):
             raise TypeError(f"{name} takes integers, got {value!r}")
         try:
             number = operator.index(value)
@@ -55,7 +58,9 @@ def integer(name: str, value: Any) -> int:
 def is_sequence(value: object) -> bool:
     if isinstance(value, (tuple, list, range)):
         return True
-    return type(value) is not int and getattr(value, "ndim", 0) > 0
+    if type(value) is int or isinstance(value, (str, bytes, bytearray)):
+        return False
+    return getattr(value, "ndim", 0) > 0 or isinstance(value, Sequence)
 
 
 def per_axis(name: str, value: Any, rank: int) -> tuple[Any, ...]:
@@ -75,12 +80,14 @@ def sizes(name: str, value: Any, rank: int) -> tuple[int, ...]:
     return tuple([integer(name, size) for size in per_axis(name, value, rank)])
 
 
-def fill_value(name: str, value: Any) -> int | float:
+def fill_value(name: str, value: Any, is_floating: bool) -> int | float:
     is_plain = isinstance(value, (int, float))
     if not is_plain and getattr(value, "ndim", 1) == 0 and not getattr(value, "requires_grad", 0):
         value = value.item()
     if isinstance(value, (float, torch.SymFloat)):
         return value  # type: ignore[return-value]
+    if is_floating and type(value) is int and 2**63 <= abs(value) <= sys.float_info.max:
+        return float(value)
     if isinstance(value, (int, SymInt)):
         return integer(name, int(value) if isinstance(value, bool) else value)
     raise TypeError(f"{name} must be a real number that needs no gradient, got {value!r}")

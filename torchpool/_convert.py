@@ -6,7 +6,7 @@ import torch
 
 from torchpool import nn
 from torchpool._arguments import ArgumentError
-from torchpool._layer_bases import Layer
+from torchpool._layer_bases import Layer, extras_in_use
 
 Model = TypeVar("Model", bound=torch.nn.Module)
 
@@ -23,16 +23,29 @@ def convert(model: Model) -> Model:
 
     Returns:
         ``model``.
+
+    Raises:
+        ValueError: If a layer has an attribute that torch ignores and that would become an option,
+            such as ``dilation`` on an average. Nothing has changed.
     """
     _check_module("convert", model)
-    for module in model.modules():
-        if type(module) in _OURS:
-            module.__class__ = _OURS[type(module)]
+    layers = {name: layer for name, layer in model.named_modules() if type(layer) in _OURS}
+    for name, layer in layers.items():
+        if strays := extras_in_use(layer, _OURS[type(layer)]._extras):
+            raise ArgumentError(
+                f"convert: {name or 'model'} is {layer} with {strays[0]}="
+                f"{getattr(layer, strays[0])!r}, which torch ignores and torchpool would obey. "
+                "Delete the attribute first"
+            )
+    for layer in layers.values():
+        layer.__class__ = _OURS[type(layer)]
     return model
 
 
 def revert(model: Model) -> Model:
     """Switches every torchpool layer in ``model`` to torch.nn's, in place.
+
+    An option that torch spells differently is rewritten: ``padding="valid"`` becomes 0.
 
     Returns:
         ``model``.
@@ -49,6 +62,7 @@ def revert(model: Model) -> Model:
         if options := layer._beyond_torch():
             raise ArgumentError(f"{where}, and torch.nn's cannot take its {' or '.join(options)}")
     for layer in layers.values():
+        vars(layer).update(layer._twin_options())
         for extra in layer._extras:
             vars(layer).pop(extra, None)
         layer.__class__ = layer._stock

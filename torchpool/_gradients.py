@@ -3,11 +3,13 @@
 from typing import Any
 
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from torchpool import _primitives as primitives
 from torchpool import _windows as windows
 from torchpool._arguments import Sizes, check_tensor
-from torchpool._layout import Layout, from_operator, to_operator
+from torchpool._extension import C
+from torchpool._layout import LayoutPlan, from_operator, to_operator
 from torchpool._padding import Padding
 from torchpool._resolve import resolve
 from torchpool._windows import Arguments
@@ -26,10 +28,21 @@ def max_pool_grad(
     layout: str | None = None,
     out_layout: str | None = None,
 ) -> Tensor:
-    """The gradient of ``max_poolNd`` for ``input``. ``grad_output`` is in ``out_layout``."""
+    """The gradient that autograd gives ``max_pool{rank}d`` for ``input``.
+
+    It pools ``input`` again to find the winners, and is differentiable in ``grad_output``.
+
+    Args:
+
+    Shape:
+        ``input`` is {input}.
+        ``grad_output`` is {output}, as the pooled result is.
+        The gradient has the shape and layout of ``input``.
+    """
     options = kernel_size, stride, padding, dilation, ceil_mode
     plan, arguments = resolve(windows.sliding, rank, input, layout, out_layout, *options)
     _check_operands(grad_output, input, plan)
+    _check_lengths(grad_output, input, plan, arguments)
     return _max_grad(grad_output, input, plan, arguments)
 
 
@@ -48,10 +61,21 @@ def avg_pool_grad(
     layout: str | None = None,
     out_layout: str | None = None,
 ) -> Tensor:
-    """The gradient of ``avg_poolNd`` for ``input``. ``grad_output`` is in ``out_layout``."""
+    """The gradient that autograd gives ``avg_pool{rank}d`` for ``input``.
+
+    It uses the shape of ``input`` but not its values, and is differentiable in ``grad_output``.
+
+    Args:
+
+    Shape:
+        ``input`` is {input}.
+        ``grad_output`` is {output}, as the pooled result is.
+        The gradient has the shape and layout of ``input``.
+    """
     options = kernel_size, stride, padding, dilation, ceil_mode, count_include_pad, divisor_override
     plan, arguments = resolve(windows.sliding_average, rank, input, layout, out_layout, *options)
     _check_operands(grad_output, input, plan)
+    _check_lengths(grad_output, input, plan, arguments)
     return _avg_grad(grad_output, input, plan, arguments)
 
 
@@ -63,7 +87,18 @@ def adaptive_max_pool_grad(
     layout: str | None = None,
     out_layout: str | None = None,
 ) -> Tensor:
-    """The gradient of ``adaptive_max_poolNd`` for ``input``, with ``grad_output``'s bins."""
+    """The gradient that autograd gives ``adaptive_max_pool{rank}d`` for ``input``.
+
+    It pools ``input`` again to find the winners, and is differentiable in ``grad_output``.
+    The numbers of bins are the pooled lengths of ``grad_output``.
+
+    Args:
+
+    Shape:
+        ``input`` is {input}.
+        ``grad_output`` is {output}, as the pooled result is.
+        The gradient has the shape and layout of ``input``.
+    """
     plan, bins = _plan_and_bins(grad_output, input, rank, layout, out_layout)
     return _max_grad(grad_output, input, plan, windows.adaptive(plan, bins))
 
@@ -76,20 +111,31 @@ def adaptive_avg_pool_grad(
     layout: str | None = None,
     out_layout: str | None = None,
 ) -> Tensor:
-    """The gradient of ``adaptive_avg_poolNd`` for ``input``, with ``grad_output``'s bins."""
+    """The gradient that autograd gives ``adaptive_avg_pool{rank}d`` for ``input``.
+
+    It uses the shape of ``input`` but not its values, and is differentiable in ``grad_output``.
+    The numbers of bins are the pooled lengths of ``grad_output``.
+
+    Args:
+
+    Shape:
+        ``input`` is {input}.
+        ``grad_output`` is {output}, as the pooled result is.
+        The gradient has the shape and layout of ``input``.
+    """
     plan, bins = _plan_and_bins(grad_output, input, rank, layout, out_layout)
     return _avg_grad(grad_output, input, plan, windows.adaptive_average(plan, bins))
 
 
 def _plan_and_bins(
     grad_output: Tensor, input: Tensor, rank: int, layout: str | None, out_layout: str | None
-) -> tuple[Layout, list[int]]:
+) -> tuple[LayoutPlan, list[int]]:
     plan, _ = resolve(windows.adaptive, rank, input, layout, out_layout, None)
     _check_operands(grad_output, input, plan)
     return plan, [grad_output.shape[dim] for dim in plan.out_pooled]
 
 
-def _check_operands(grad_output: Tensor, input: Tensor, plan: Layout) -> None:
+def _check_operands(grad_output: Tensor, input: Tensor, plan: LayoutPlan) -> None:
     """The operators see only the input's pooled lengths, so the rest is compared here."""
     check_tensor("grad_output", grad_output)
     if not input.is_floating_point():
@@ -107,12 +153,26 @@ def _check_operands(grad_output: Tensor, input: Tensor, plan: Layout) -> None:
         )
 
 
-def _batch_shape(tensor: Tensor, order: tuple[int, ...] | None, plan: Layout) -> Any:
+def _batch_shape(tensor: Tensor, order: tuple[int, ...] | None, plan: LayoutPlan) -> Any:
     shape = to_operator(tensor, order).shape
     return shape[: plan.dim], shape[plan.dim + len(plan.pooled) :]
 
 
-def _max_grad(grad_output: Tensor, input: Tensor, plan: Layout, arguments: Arguments) -> Tensor:
+def _check_lengths(
+    grad_output: Tensor, input: Tensor, plan: LayoutPlan, arguments: Arguments
+) -> None:
+    """The operators check these too, but after the forward pass and in their own order."""
+    if is_dynamo_compiling() or not C.is_ordinary(input):
+        return
+    axes = C.resolve_windows(to_operator(input, plan.order), *windows.split(arguments)[0])
+    given, shape = list(grad_output.shape), list(grad_output.shape)
+    for dim, (length, _before, _after) in zip(plan.out_pooled, axes, strict=True):
+        shape[dim] = length
+    if given != shape:
+        raise ValueError(f"grad_output must have shape {shape}, got {given}")
+
+
+def _max_grad(grad_output: Tensor, input: Tensor, plan: LayoutPlan, arguments: Arguments) -> Tensor:
     input_size = [input.shape[dim] for dim in plan.pooled]
     grad_output = to_operator(grad_output, plan.out_order)
     _, taps = primitives.max_pool_with_taps(
@@ -122,7 +182,7 @@ def _max_grad(grad_output: Tensor, input: Tensor, plan: Layout, arguments: Argum
     return from_operator(grad, plan.order)
 
 
-def _avg_grad(grad_output: Tensor, input: Tensor, plan: Layout, arguments: Arguments) -> Tensor:
+def _avg_grad(grad_output: Tensor, input: Tensor, plan: LayoutPlan, arguments: Arguments) -> Tensor:
     input_size = [input.shape[dim] for dim in plan.pooled]
     grad_output = to_operator(grad_output, plan.out_order)
     grad = primitives.avg_pool_transpose(grad_output, input_size, *arguments)

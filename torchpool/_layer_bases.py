@@ -1,17 +1,35 @@
 """What the layers share: calling their function, comparison with torch's, and scripting."""
 
+import inspect
 from collections.abc import Callable
 from numbers import Integral
+from types import SimpleNamespace
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
+from torchpool import _docstrings as docstrings
 from torchpool import _script as script
+from torchpool import _windows as windows
 from torchpool import functional
-from torchpool._arguments import is_sequence, sizes
-from torchpool._layout import Layout, plan_layout
-from torchpool._windows import Arguments
+from torchpool._arguments import is_sequence
+from torchpool._layout import LayoutPlan, plan_layout
+from torchpool._twins import LACKING, spelling
+from torchpool._windows import Arguments, Windows
+
+
+def extras_in_use(module: torch.nn.Module, extras: dict[str, Any]) -> list[str]:
+    """The attributes of `module` that differ from the values in `extras`."""
+
+    def is_unused(value: Any, unused: Any) -> bool:
+        return all(item == unused for item in (value if is_sequence(value) else [value]))
+
+    return [
+        name
+        for name, unused in extras.items()
+        if not is_unused(getattr(module, name, unused), unused)
+    ]
 
 
 class Layer(torch.nn.Module):
@@ -26,8 +44,8 @@ class Layer(torch.nn.Module):
     layout: str | None = None
     out_layout: str | None = None
 
-    def __init_subclass__(cls, rank: int | None = None) -> None:
-        super().__init_subclass__()
+    def __init_subclass__(cls, rank: int | None = None, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
         if rank is not None:
             cls._pooled_rank = rank
             cls._function = staticmethod(getattr(functional, f"{cls._family}{rank}d"))
@@ -36,6 +54,8 @@ class Layer(torch.nn.Module):
                 *getattr(cls._stock, "__constants__", cls.__constants__),
                 "_resolved",
             ]
+            _self, *options = inspect.signature(cls.__init__).parameters
+            cls.__doc__ = docstrings.for_layer(cls.__doc__, cls._function, rank, options)
 
     def __init__(self, **options: Any) -> None:
         # Not the twin's constructor, which can mangle what it does not accept.
@@ -47,7 +67,7 @@ class Layer(torch.nn.Module):
         if torch.jit.is_scripting():  # type: ignore[attr-defined]
             return self._scripted(input)  # type: ignore[operator]
         elif self._defers_to_torch(input):
-            return self._stock.forward(self, input)
+            return self._stock.forward(self._as_twin(), input)
         else:
             return self._pool(input)
 
@@ -56,15 +76,32 @@ class Layer(torch.nn.Module):
         return ", ".join(f"{name}={repr(v) if isinstance(v, str) else v}" for name, v in options)
 
     def _extras_in_use(self) -> list[str]:
-        def is_unused(value: Any, unused: Any) -> bool:
-            return all(item == unused for item in (value if is_sequence(value) else [value]))
-
-        extras = self._extras.items()
-        return [name for name, unused in extras if not is_unused(getattr(self, name), unused)]
+        return extras_in_use(self, self._extras)
 
     def _beyond_torch(self) -> list[str]:
         """The options whose values the twin would refuse or ignore."""
-        return self._extras_in_use()
+        lacking = [name for name, value in self._twin_options().items() if value is LACKING]
+        return self._extras_in_use() + lacking
+
+    def _twin_options(self) -> dict[str, Any]:
+        """The options that the twin shares, spelled so that it reads them as this layer does."""
+        rank = self._pooled_rank
+        for ndim in (rank + 2, rank + 1):  # Padding for each dimension suits only one of these.
+            try:
+                return self._spell_for_twin(plan_layout(rank, ndim, False, None, None))
+            except (TypeError, ValueError):
+                pass
+        return {}  # What this layer cannot read is for torch to accept or refuse.
+
+    def _spell_for_twin(self, plan: LayoutPlan) -> dict[str, Any]:
+        return {}
+
+    def _as_twin(self) -> Any:
+        """A `self` for the twin's `forward`."""
+        options = self._twin_options()
+        if all(value is getattr(self, name) for name, value in options.items()):
+            return self
+        return SimpleNamespace(**{**vars(self), **options})
 
     def _defers_to_torch(self, input: Tensor) -> bool:
         return (
@@ -82,11 +119,10 @@ class Layer(torch.nn.Module):
         if self.layout is not None or self.out_layout is not None:
             return None
         rank = self._pooled_rank
-        arguments = self._resolve(plan_layout(rank, rank + 2, False, None, None))
-        return arguments and script.without_layout(*arguments)
+        return self._resolve(plan_layout(rank, rank + 2, False, None, None))
 
-    def _resolve(self, plan: Layout) -> Arguments | None:
-        """Its operator's arguments, if it can be scripted."""
+    def _resolve(self, plan: LayoutPlan) -> Arguments | None:
+        """The constants that its function in _script takes, if it can be scripted."""
         return None
 
     def _pool(self, input: Tensor) -> Any:
@@ -108,27 +144,43 @@ class Sliding(Layer):
 
     def _as_tuples(self) -> None:
         """Some of torch's layers store their sizes as tuples."""
+        rank = self._pooled_rank
         for name in ("kernel_size", "stride", "padding"):
             value = getattr(self, name)
             if isinstance(value, Integral):
-                setattr(self, name, (value,) * self._pooled_rank)
-            elif self._is_torch_spelling(value) and is_sequence(value):
+                setattr(self, name, (value,) * rank)
+            elif is_sequence(value) and len(value) <= rank and not any(map(is_sequence, value)):
                 setattr(self, name, tuple(value))
 
-    def _is_torch_spelling(self, value: Any) -> bool:
-        if not is_sequence(value):
-            return not isinstance(value, str)
-        return len(value) <= self._pooled_rank and not any(map(is_sequence, value))
+    def _windows(self, plan: LayoutPlan) -> Windows:
+        window = self.kernel_size, self.stride, self.padding, self.dilation, self.ceil_mode
+        return windows.sliding(plan, *window)
 
-    def _torch_takes_padding(self) -> bool:
-        if not self._is_torch_spelling(self.padding):
-            return False
-        kernel = sizes("kernel_size", self.kernel_size, self._pooled_rank)
-        padding = sizes("padding", self.padding, self._pooled_rank)
-        return all(2 * side <= taps for side, taps in zip(padding, kernel, strict=True))
+    def _spell_windows(self, resolved: Windows, *, unpools: bool = False) -> dict[str, Any]:
+        """torch's unpooling takes padding of any size, but wants a length for every axis."""
+        before, after = resolved.sides()
+        is_taken = len(before) > 0 and (
+            before == after
+            if unpools
+            else windows.torch_takes_padding(resolved.size, before, after)
+        )
+        return {
+            "kernel_size": spelling(self.kernel_size, resolved.size, not unpools),
+            "stride": spelling(self.stride, resolved.stride, not unpools),
+            "padding": spelling(self.padding, before, not unpools) if is_taken else LACKING,
+        }
 
-    def _beyond_torch(self) -> list[str]:
-        return super()._beyond_torch() + ([] if self._torch_takes_padding() else ["padding"])
+
+class Adaptive(Layer):
+    _shown: ClassVar[tuple[str, ...]] = ("output_size",)
+    output_size: Any
+
+    def _spell_for_twin(self, plan: LayoutPlan) -> dict[str, Any]:
+        size = windows.adaptive(plan, self.output_size).size
+        lengths = tuple([None if length == windows.KEEP_LENGTH else length for length in size])
+        if lengths == (None,):  # torch takes None only in 2d and 3d.
+            return {"output_size": LACKING}
+        return {"output_size": spelling(self.output_size, lengths, False)}
 
 
 class Extreme(Layer):

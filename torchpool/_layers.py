@@ -12,10 +12,11 @@ from torch import Tensor
 from torchpool import _script as script
 from torchpool import _windows as windows
 from torchpool import functional
-from torchpool._arguments import OutputSize, Sizes
-from torchpool._layer_bases import Average, Extreme, Layer, Sliding
-from torchpool._layout import Layout
+from torchpool._arguments import OutputSize, Sizes, flag, integer
+from torchpool._layer_bases import Adaptive, Average, Extreme, Layer, Sliding
+from torchpool._layout import LayoutPlan
 from torchpool._padding import Padding
+from torchpool._twins import spelling
 from torchpool._windows import Arguments
 
 
@@ -52,9 +53,16 @@ class _SlidingExtreme(Sliding, Extreme):
             out_layout=self.out_layout,
         )
 
-    def _resolve(self, plan: Layout) -> Arguments:
-        window = self.kernel_size, self.stride, self.padding, self.dilation, self.ceil_mode
-        return *windows.sliding(plan, *window), self._family == "min_pool"
+    def _resolve(self, plan: LayoutPlan) -> Arguments:
+        return script.without_layout((*self._windows(plan), self._family == "min_pool"))
+
+    def _spell_for_twin(self, plan: LayoutPlan) -> dict[str, Any]:
+        resolved = self._windows(plan)
+        return {
+            **self._spell_windows(resolved),
+            "dilation": spelling(self.dilation, resolved.dilation, True),
+            "ceil_mode": bool(self.ceil_mode),
+        }
 
 
 class MaxPool(_SlidingExtreme):
@@ -104,15 +112,24 @@ class AvgPool(Sliding, Average):
             out_layout=self.out_layout,
         )
 
-    def _resolve(self, plan: Layout) -> Arguments:
+    def _resolve(self, plan: LayoutPlan) -> Arguments:
         window = self.kernel_size, self.stride, self.padding, self.dilation, self.ceil_mode
-        return windows.sliding_average(plan, *window, self.count_include_pad, self.divisor_override)
+        divisor = self.count_include_pad, self.divisor_override
+        return script.without_layout(windows.sliding_average(plan, *window, *divisor))
+
+    def _spell_for_twin(self, plan: LayoutPlan) -> dict[str, Any]:
+        options = {
+            **self._spell_windows(self._windows(plan)),
+            "ceil_mode": bool(self.ceil_mode),
+            "count_include_pad": flag("count_include_pad", self.count_include_pad),
+        }
+        if self.divisor_override is not None:
+            options["divisor_override"] = integer("divisor_override", self.divisor_override)
+        return options
 
 
-class AdaptiveMaxPool(Extreme):
+class AdaptiveMaxPool(Adaptive, Extreme):
     _family = "adaptive_max_pool"
-    _shown = ("output_size",)
-    output_size: Any
 
     def __init__(
         self,
@@ -134,14 +151,12 @@ class AdaptiveMaxPool(Extreme):
             out_layout=self.out_layout,
         )
 
-    def _resolve(self, plan: Layout) -> Arguments:
-        return *windows.adaptive(plan, self.output_size), False
+    def _resolve(self, plan: LayoutPlan) -> Arguments:
+        return script.without_layout((*windows.adaptive(plan, self.output_size), False))
 
 
-class AdaptiveAvgPool(Average):
+class AdaptiveAvgPool(Adaptive, Average):
     _family = "adaptive_avg_pool"
-    _shown = ("output_size",)
-    output_size: Any
 
     def __init__(
         self, output_size: OutputSize, *, layout: str | None = None, out_layout: str | None = None
@@ -153,13 +168,13 @@ class AdaptiveAvgPool(Average):
             input, self.output_size, layout=self.layout, out_layout=self.out_layout
         )
 
-    def _resolve(self, plan: Layout) -> Arguments:
-        return windows.adaptive_average(plan, self.output_size)
+    def _resolve(self, plan: LayoutPlan) -> Arguments:
+        return script.without_layout(windows.adaptive_average(plan, self.output_size))
 
 
 class GlobalMaxPool(Layer):
     _family = "global_max_pool"
-    _shown = ("keepdim",)
+    _shown = ("return_indices", "keepdim")
 
     def __init__(
         self,
@@ -220,7 +235,7 @@ class MaxUnpool(Sliding):
         if torch.jit.is_scripting():  # type: ignore[attr-defined]
             return script.max_unpool(input, indices, output_size, *self._resolved)
         elif self._defers_to_torch(input):
-            return self._stock.forward(self, input, indices, output_size)  # type: ignore[no-any-return]
+            return self._stock.forward(self._as_twin(), input, indices, output_size)  # type: ignore[no-any-return]
         else:
             return self._function(  # type: ignore[no-any-return]
                 input,
@@ -233,10 +248,11 @@ class MaxUnpool(Sliding):
                 layout=self.layout,
             )
 
-    def _torch_takes_padding(self) -> bool:
-        return self._is_torch_spelling(self.padding)
+    def _spell_for_twin(self, plan: LayoutPlan) -> dict[str, Any]:
+        window = self.kernel_size, self.stride, self.padding, self.dilation
+        return self._spell_windows(windows.sliding(plan, *window, False), unpools=True)
 
-    def _resolve(self, plan: Layout) -> Arguments:
+    def _resolve(self, plan: LayoutPlan) -> Arguments:
         return windows.unpooling(plan, self.kernel_size, self.stride, self.padding, self.dilation)
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 Order = tuple[int, ...] | None
 
 
-class Layout(NamedTuple):
+class LayoutPlan(NamedTuple):
     """The operators pool adjacent dimensions, in D, H, W order, from `dim` on."""
 
     dim: int
@@ -20,6 +20,16 @@ class Layout(NamedTuple):
     order: Order  # The permutation from the input to the operators' order, if one is needed,
     out_order: Order  # and from the output.
     blocks: tuple[tuple[int, int], ...]  # The dimension and the length of each block.
+    layout: str | None  # As it was stated.
+
+
+def check_blocks(input: Tensor, plan: LayoutPlan) -> None:
+    for dim, length in plan.blocks:
+        if input.shape[dim] != length:
+            raise ValueError(
+                f"layout {plan.layout!r} needs length {length} in dimension {dim} of input, "
+                f"got shape {tuple(input.shape)}"
+            )
 
 
 def to_operator(tensor: Tensor, order: Order) -> Tensor:
@@ -49,7 +59,7 @@ def is_channels_last(input: Tensor, rank: int) -> bool:
 
 def plan_layout(
     rank: int, ndim: int, channels_last: bool, layout: str | None, out_layout: str | None
-) -> Layout:
+) -> LayoutPlan:
     axes = list("DHW"[-rank:])
     if layout is not None:
         names = _dimension_names("layout", layout, axes)
@@ -73,7 +83,7 @@ def plan_layout(
     gathered = others[:dim] + axes + others[dim:]
     # A stated out_layout is contiguous, which channels-last results have yet to be made.
     out_is_ready = out_names == gathered and not (channels_last and out_layout is not None)
-    return Layout(
+    return LayoutPlan(
         dim,
         channels_last,
         ndim,
@@ -82,6 +92,7 @@ def plan_layout(
         order=None if names == gathered else _positions(gathered, names),
         out_order=None if out_is_ready else _positions(gathered, out_names),
         blocks=tuple([(d, int(name[:-1])) for d, name in enumerate(names) if len(name) > 1]),
+        layout=layout,
     )
 
 
@@ -110,7 +121,7 @@ def _dimension_names(argument: str, layout: str, axes: list[str]) -> list[str]:
     elif len(set(names)) != len(names):
         problem = "name each dimension once"
     elif any(axis not in names for axis in axes):
-        problem = f"name the pooled axes, {', '.join(axes)}"
+        problem = f"name the pooled axes, {', '.join(axes)} (or L)"
     elif any(name[-1].upper() in axes for name in names if len(name) > 1):
         problem = "not split a pooled axis into blocks"
     elif any(name[-1].upper() not in names for name in names):

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, SupportsIndex, TypeAlias
 
+from torch import Tensor
+
 from torchpool._arguments import Sizes, integer, is_sequence
 
 Padding: TypeAlias = str | SupportsIndex | Sequence[Sizes]
@@ -26,12 +28,27 @@ def parse_padding(
             )
         padding = 0
     if not is_sequence(padding):
+        if padding is None or isinstance(padding, float):
+            raise TypeError(_forms(padding, len(pooled), ndim))
         return mode, (integer("padding", padding),) * (2 * len(pooled))
     return mode, sum(_axis_pairs(padding, pooled, ndim), ())
 
 
+def _forms(padding: Any, rank: int, ndim: int) -> str:
+    each = "a (before, after) pair" if rank == 1 else f"{rank} ints or (before, after) pairs"
+    return (
+        f"padding must be a string, an int, {each}, or a pair for each of the input's {ndim} "
+        f"dimensions, got {padding!r}"
+    )
+
+
+def _is_pair(item: Any) -> bool:
+    """As in torch, a tensor of one element is an int."""
+    return is_sequence(item) and not (isinstance(item, Tensor) and item.numel() == 1)
+
+
 def _pair(item: Any) -> tuple[int, int]:
-    if not is_sequence(item):
+    if not _is_pair(item):
         both = integer("padding", item)
         return both, both
     if len(item) != 2:
@@ -47,7 +64,7 @@ def _axis_pairs(padding: Any, pooled: tuple[int, ...], ndim: int) -> list[tuple[
     if len(pairs) == 1:
         return pairs * rank
 
-    nested = [is_sequence(item) for item in padding]
+    nested = [_is_pair(item) for item in padding]
     if len(pairs) == ndim and all(nested):
         if any(pair != (0, 0) for dim, pair in enumerate(pairs) if dim not in pooled):
             raise ValueError(
@@ -56,17 +73,14 @@ def _axis_pairs(padding: Any, pooled: tuple[int, ...], ndim: int) -> list[tuple[
         return [pairs[dim] for dim in pooled]
     if len(pairs) == 2 * rank and not any(nested):
         if rank == 1:
-            return [_pair(padding)]
+            return [(pairs[0][0], pairs[1][0])]
         raise ValueError(
             f"padding {padding!r} is ambiguous, because libraries order {2 * rank} ints "
             f"differently. Give (before, after) for each axis: {padding_pairs(padding, 'paddle')} "
             f"for Paddle's order, {padding_pairs(padding, 'onnx')} for TVM's and ONNX's, "
             f"{padding_pairs(padding, 'torch')} for F.pad's. padding_pairs(flat, order) makes these"
         )
-    raise ValueError(
-        f"padding must be a string, an int, {rank} ints or (before, after) pairs, or a pair for "
-        f"each of the input's {ndim} dimensions, got {padding!r}"
-    )
+    raise ValueError(_forms(padding, rank, ndim))
 
 
 def padding_pairs(flat: Sequence[SupportsIndex], order: str) -> tuple[tuple[int, int], ...]:

@@ -1,12 +1,21 @@
-"""Sliding, adaptive and global pooling, each for any rank."""
+"""Sliding, adaptive and global pooling, each for any rank.
+
+Each function here prepares a call and returns the step that pools. Later calls with the same
+arguments reuse the step, so only the step may look at the input's lengths or type.
+"""
+
+from typing import Any
 
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from torchpool import _primitives as primitives
 from torchpool import _windows as windows
 from torchpool._arguments import OutputSize, Sizes, flag
-from torchpool._layout import Layout, from_operator, to_operator
+from torchpool._extension import C
+from torchpool._layout import LayoutPlan, check_blocks, from_operator, to_operator
 from torchpool._padding import Padding
+from torchpool._public import Step
 from torchpool._resolve import resolve
 from torchpool._windows import Arguments, pooled_size
 
@@ -24,28 +33,23 @@ def extreme_pool(
     *,
     layout: str | None = None,
     out_layout: str | None = None,
-) -> Tensor | tuple[Tensor, Tensor]:
-    """The maximum (``max_poolNd``) or minimum (``min_poolNd``) of each sliding window.
+) -> Step[Tensor | tuple[Tensor, Tensor]]:
+    """The {extreme} of each sliding window over {axes}.
 
     Ties go to the first tap in D, H, W order. NaN always wins, and padding never does.
 
     Args:
-        input: ``(N, C, *spatial)`` or ``(C, *spatial)``, unless ``layout`` says otherwise.
-        kernel_size: The number of taps, for all axes or for each.
-        stride: The distance between windows. Defaults to ``kernel_size``.
-        padding: An int, an int or a ``(before, after)`` pair for each axis, a pair for each
-            dimension of ``input``, ``"valid"``, ``"same"`` or ``"same_lower"``.
-        dilation: The distance between taps.
-        ceil_mode: Keep a last window that overhangs the padding, if it starts before the
-            input ends.
-        return_indices: Also return each winner's flat offset in its D*H*W volume, or -1 for a
-            window that holds only padding.
-        layout: Names the dimensions of ``input``, such as ``"NHWC"`` or ``"NCHW16c"``.
-        out_layout: Their order in the result. Defaults to ``layout``.
+
+    Shape:
+        The input is {input}.
+        The result is {output}.
+        A length ``n`` becomes
+        ``(n + before + after - dilation * (kernel_size - 1) - 1) // stride + 1``, or one more
+        with ``ceil_mode``.
     """
     options = kernel_size, stride, padding, dilation, ceil_mode
     plan, arguments = resolve(windows.sliding, rank, input, layout, out_layout, *options)
-    return _extreme(input, plan, arguments, minimum, return_indices)
+    return _extreme(plan, arguments, minimum, return_indices)
 
 
 def avg_pool(
@@ -61,18 +65,23 @@ def avg_pool(
     dilation: Sizes = 1,
     layout: str | None = None,
     out_layout: str | None = None,
-) -> Tensor:
-    """The average of each sliding window. Integer averages truncate toward zero.
+) -> Step[Tensor]:
+    """The average of each sliding window over {axes}.
+
+    Integer averages truncate toward zero.
 
     Args:
-        count_include_pad: Count taps in the padding, though never those past it, in the divisor.
-        divisor_override: Divide by this instead of the count.
 
-    The other arguments are those of ``max_poolNd``.
+    Shape:
+        The input is {input}.
+        The result is {output}.
+        A length ``n`` becomes
+        ``(n + before + after - dilation * (kernel_size - 1) - 1) // stride + 1``, or one more
+        with ``ceil_mode``.
     """
     options = kernel_size, stride, padding, dilation, ceil_mode, count_include_pad, divisor_override
     plan, arguments = resolve(windows.sliding_average, rank, input, layout, out_layout, *options)
-    return _average(input, plan, arguments)
+    return _average(plan, arguments)
 
 
 def adaptive_max_pool(
@@ -83,14 +92,20 @@ def adaptive_max_pool(
     *,
     layout: str | None = None,
     out_layout: str | None = None,
-) -> Tensor | tuple[Tensor, Tensor]:
-    """The maximum of each of ``output_size`` bins. ``None`` keeps an axis's length.
+) -> Step[Tensor | tuple[Tensor, Tensor]]:
+    """The maximum of each bin over {axes}.
 
     Of ``m`` bins over ``n`` elements, bin ``i`` is ``[floor(i*n/m), ceil((i+1)*n/m))``.
-    The other arguments are those of ``max_poolNd``.
+    Ties go to the first element in D, H, W order, and NaN always wins.
+
+    Args:
+
+    Shape:
+        The input is {input}.
+        The result is {output}, with the lengths of ``output_size``.
     """
     plan, arguments = resolve(windows.adaptive, rank, input, layout, out_layout, output_size)
-    return _extreme(input, plan, arguments, False, return_indices)
+    return _extreme(plan, arguments, False, return_indices)
 
 
 def adaptive_avg_pool(
@@ -100,12 +115,22 @@ def adaptive_avg_pool(
     *,
     layout: str | None = None,
     out_layout: str | None = None,
-) -> Tensor:
-    """The average of each of ``output_size`` bins; see ``adaptive_max_poolNd``."""
+) -> Step[Tensor]:
+    """The average of each bin over {axes}.
+
+    Of ``m`` bins over ``n`` elements, bin ``i`` is ``[floor(i*n/m), ceil((i+1)*n/m))``.
+    Integer averages truncate toward zero.
+
+    Args:
+
+    Shape:
+        The input is {input}.
+        The result is {output}, with the lengths of ``output_size``.
+    """
     plan, arguments = resolve(
         windows.adaptive_average, rank, input, layout, out_layout, output_size
     )
-    return _average(input, plan, arguments)
+    return _average(plan, arguments)
 
 
 def global_max_pool(
@@ -116,19 +141,20 @@ def global_max_pool(
     keepdim: bool = True,
     layout: str | None = None,
     out_layout: str | None = None,
-) -> Tensor | tuple[Tensor, Tensor]:
-    """The maximum over the pooled axes, which ``keepdim=False`` removes.
+) -> Step[Tensor | tuple[Tensor, Tensor]]:
+    """The maximum over {axes}.
 
-    The other arguments are those of ``max_poolNd``.
+    Ties go to the first element in D, H, W order, and NaN always wins.
+
+    Args:
+
+    Shape:
+        The input is {input}.
+        In the result each pooled axis has length 1, or is gone without ``keepdim``.
     """
     plan, arguments = resolve(windows.adaptive, rank, input, layout, out_layout, 1)
-    keepdim = flag("keepdim", keepdim)
-    result = _extreme(input, plan, arguments, False, return_indices)
-    if keepdim:
-        return result
-    if isinstance(result, tuple):
-        return _squeezed(result[0], plan), _squeezed(result[1], plan)
-    return _squeezed(result, plan)
+    step = _extreme(plan, arguments, False, return_indices)
+    return step if flag("keepdim", keepdim) else _squeezing(step, plan)
 
 
 def global_avg_pool(
@@ -138,36 +164,65 @@ def global_avg_pool(
     keepdim: bool = True,
     layout: str | None = None,
     out_layout: str | None = None,
-) -> Tensor:
-    """The average over the pooled axes, which ``keepdim=False`` removes.
+) -> Step[Tensor]:
+    """The average over {axes}.
 
-    The other arguments are those of ``max_poolNd``.
+    Integer averages truncate toward zero.
+
+    Args:
+
+    Shape:
+        The input is {input}.
+        In the result each pooled axis has length 1, or is gone without ``keepdim``.
     """
     plan, arguments = resolve(windows.adaptive_average, rank, input, layout, out_layout, 1)
-    keepdim = flag("keepdim", keepdim)
-    result = _average(input, plan, arguments)
-    return result if keepdim else _squeezed(result, plan)
-
-
-def _squeezed(result: Tensor, plan: Layout) -> Tensor:
-    # One at a time, which is all that DTensor can do in torch 2.11.
-    for dim in sorted(plan.out_pooled, reverse=True):
-        result = result.squeeze(dim)
-    return result
+    step = _average(plan, arguments)
+    return step if flag("keepdim", keepdim) else _squeezing(step, plan)
 
 
 def _extreme(
-    input: Tensor, plan: Layout, arguments: Arguments, minimum: bool, return_indices: bool
-) -> Tensor | tuple[Tensor, Tensor]:
-    return_indices = flag("return_indices", return_indices)
-    input = to_operator(input, plan.order)
-    if not return_indices:
-        return from_operator(primitives.max_pool(input, *arguments, minimum), plan.out_order)
-    values, taps = primitives.max_pool_with_taps(input, *arguments, minimum)
-    indices = primitives.taps_to_indices(taps, pooled_size(input.shape, *arguments), *arguments)
-    return from_operator(values, plan.out_order), from_operator(indices, plan.out_order)
+    plan: LayoutPlan, arguments: Arguments, minimum: bool, return_indices: bool
+) -> Step[Any]:
+    options = *arguments, minimum
+    if not flag("return_indices", return_indices):
+        return _in_layout(lambda input: primitives.max_pool(input, *options), plan)
+
+    def with_indices(input: Tensor) -> tuple[Tensor, Tensor]:
+        values, taps = primitives.max_pool_with_taps(input, *options)
+        input_size = pooled_size(input.shape, arguments)
+        return values, primitives.taps_to_indices(taps, input_size, *arguments)
+
+    return _in_layout(with_indices, plan)
 
 
-def _average(input: Tensor, plan: Layout, arguments: Arguments) -> Tensor:
-    output = primitives.avg_pool(to_operator(input, plan.order), *arguments)
-    return from_operator(output, plan.out_order)
+def _average(plan: LayoutPlan, arguments: Arguments) -> Step[Any]:
+    return _in_layout(lambda input: primitives.avg_pool(input, *arguments), plan)
+
+
+def _in_layout(step: Step[Any], plan: LayoutPlan) -> Step[Any]:
+    """From a step that works in the operators' order of dimensions."""
+    if plan.order is None and plan.out_order is None and not plan.blocks:
+        return step
+
+    def arranged(input: Tensor) -> Any:
+        check_blocks(input, plan)
+        result = step(to_operator(input, plan.order))
+        if isinstance(result, tuple):
+            return tuple([from_operator(tensor, plan.out_order) for tensor in result])
+        return from_operator(result, plan.out_order)
+
+    return arranged
+
+
+def _squeezing(step: Step[Any], plan: LayoutPlan) -> Step[Any]:
+    def squeezed(result: Any) -> Any:
+        if isinstance(result, tuple):
+            return squeezed(result[0]), squeezed(result[1])
+        if not is_dynamo_compiling() and C.is_ordinary(result):
+            return result.squeeze(plan.out_pooled)
+        # One at a time, which is all that DTensor can do in torch 2.11.
+        for dim in sorted(plan.out_pooled, reverse=True):
+            result = result.squeeze(dim)
+        return result
+
+    return lambda input: squeezed(step(input))

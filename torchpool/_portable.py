@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from torchpool._extension import C
+from torchpool._windows import Windows, split, torch_takes_padding
 
 _DEVICES_WITH_KERNELS = ("cpu", "cuda", "meta")
 
@@ -67,9 +68,10 @@ class _Axis(NamedTuple):
 
 
 class _Windows(_Pooled):
-    def __init__(self, input: Tensor, *windows: Any) -> None:
-        dim, self.mode, self.size, self.stride, _, self.dilation, channels_last = windows
-        super().__init__(dim, len(self.size), channels_last)
+    def __init__(self, input: Tensor, windows: Windows) -> None:
+        super().__init__(windows.dim, len(windows.size), windows.channels_last)
+        self.mode, self.size = windows.mode, windows.size
+        self.stride, self.dilation = windows.stride, windows.dilation
         self.device = input.device
         self.lengths = [input.shape[d] for d in self.dims]
         self.outputs, self.before, self.after = zip(
@@ -117,10 +119,10 @@ class _Windows(_Pooled):
             bins = list(zip(self.lengths, self.outputs, strict=True))
             if any(m == 0 or n % m for n, m in bins):
                 return None
-            kernel = stride = [n // m for n, m in bins]
-        if self.before != self.after or any(step != 1 for step in self.dilation):
+            kernel = stride = tuple([n // m for n, m in bins])
+        if any(step != 1 for step in self.dilation):
             return None
-        if any(2 * side > taps for side, taps in zip(self.before, kernel, strict=True)):
+        if not torch_takes_padding(kernel, self.before, self.after):
             return None
         ceil_mode = self.mode == "ceil"
         if (kind, rank) == ("avg", 3) and (ceil_mode or any(self.before)):
@@ -146,7 +148,8 @@ def _gather(volumes: Tensor, indices: Tensor, absent: float) -> Tensor:
 
 
 def max_pool(input: Tensor, *arguments: Any) -> Tensor:
-    windows, minimum = _Windows(input, *arguments[:-1]), arguments[-1]
+    stated, (minimum,) = split(arguments)
+    windows = _Windows(input, stated)
     x = windows.enter(input)
     if pool := windows.stock("max", x):
         return windows.leave((-pool(-x) if minimum else pool(x)).to(input.dtype))
@@ -154,7 +157,8 @@ def max_pool(input: Tensor, *arguments: Any) -> Tensor:
 
 
 def max_pool_with_taps(input: Tensor, *arguments: Any) -> tuple[Tensor, Tensor]:
-    windows, minimum = _Windows(input, *arguments[:-1]), arguments[-1]
+    stated, (minimum,) = split(arguments)
+    windows = _Windows(input, stated)
     best = _widened(windows.enter(input).detach())
     volume = math.prod(windows.lengths)
     index = torch.arange(volume, device=input.device).view(windows.lengths).expand(best.shape)
@@ -187,16 +191,26 @@ def _input_like(values: Tensor, input_size: Sequence[int], dim: int) -> Tensor:
     return values.new_zeros(()).expand(shape)
 
 
-def scatter_taps(values: Tensor, taps: Tensor, input_size: Sequence[int], *windows: Any) -> Tensor:
+def scatter_taps(
+    values: Tensor, taps: Tensor, input_size: Sequence[int], *arguments: Any
+) -> Tensor:
     if values.shape != taps.shape:
         raise ValueError(
             f"grad_output must have shape {list(taps.shape)}, got {list(values.shape)}"
         )
-    pooled = _Pooled(windows[0], len(input_size), windows[-1])
+    windows = Windows(*arguments)
+    pooled = _Pooled(windows.dim, len(input_size), windows.channels_last)
     terms, index = _widened(pooled.volumes(values)), pooled.volumes(taps)
     zeros = terms.new_zeros(*terms.shape[:-1], math.prod(input_size))
     sums = zeros.scatter_add(-1, index.clamp(min=0), terms.masked_fill(index < 0, 0))
     return pooled.leave(sums.reshape(*sums.shape[:-1], *input_size).to(values.dtype))
+
+
+def gather_taps(input: Tensor, taps: Tensor, *arguments: Any) -> Tensor:
+    windows = Windows(*arguments)
+    pooled = _Pooled(windows.dim, len(windows.size), windows.channels_last)
+    values = _gather(pooled.volumes(input), pooled.volumes(taps), 0)
+    return pooled.leave(values.reshape(pooled.enter(taps).shape))
 
 
 def _divisors(axes: list[tuple[int, _Axis]], include_pad: bool, override: int | None) -> Any:
@@ -213,7 +227,8 @@ def _divide(sums: Tensor, divisors: Any) -> Tensor:
 
 
 def avg_pool(input: Tensor, *arguments: Any) -> Tensor:
-    windows, (include_pad, override) = _Windows(input, *arguments[:-2]), arguments[-2:]
+    stated, (include_pad, override) = split(arguments)
+    windows = _Windows(input, stated)
     x = _widened(windows.enter(input))
     is_global = windows.mode == "adaptive" and all(type(m) is int and m == 1 for m in windows.size)
     if override is None and is_global and x.is_floating_point():
@@ -230,9 +245,10 @@ def avg_pool(input: Tensor, *arguments: Any) -> Tensor:
 
 
 def avg_pool_transpose(values: Tensor, input_size: Sequence[int], *arguments: Any) -> Tensor:
-    windows = _Windows(_input_like(values, input_size, arguments[0]), *arguments[:-2])
+    stated, (include_pad, override) = split(arguments)
+    windows = _Windows(_input_like(values, input_size, stated.dim), stated)
     axes = windows.axes()
-    x = _widened(windows.enter(values)) / _divisors(axes, *arguments[-2:])
+    x = _widened(windows.enter(values)) / _divisors(axes, include_pad, override)
     for end, axis in axes:
         terms = torch.where(axis.is_real, x.movedim(end, -1).unsqueeze(-1), 0).flatten(-2)
         zeros = terms.new_zeros(*terms.shape[:-1], input_size[end])
@@ -240,18 +256,33 @@ def avg_pool_transpose(values: Tensor, input_size: Sequence[int], *arguments: An
     return windows.leave(x.to(values.dtype))
 
 
-def unpool(
-    values: Tensor, indices: Tensor, output_size: Sequence[int], dim: int, channels_last: bool
-) -> Tensor:
-    pooled, volume = _Pooled(dim, len(output_size), channels_last), math.prod(output_size)
-    index = pooled.volumes(indices)
+def _winners(index: Tensor, volume: int) -> Tensor:
+    """For each element of an unpooled volume, the last place in `index` that names it, or -1."""
     # Slot 0 takes index -1. Lower ones must fail too, which in ONNX they would not.
     slots = torch.where(index < -1, volume, index) + 1
     sources = torch.arange(index.shape[-1], device=index.device).expand(index.shape)
     nobody = index.new_full((*index.shape[:-1], volume + 1), -1)
-    winners = nobody.scatter_reduce(-1, slots, sources, "amax")[..., 1:]
+    return nobody.scatter_reduce(-1, slots, sources, "amax")[..., 1:]
+
+
+def unpool(
+    values: Tensor, indices: Tensor, output_size: Sequence[int], dim: int, channels_last: bool
+) -> Tensor:
+    pooled = _Pooled(dim, len(output_size), channels_last)
+    winners = _winners(pooled.volumes(indices), math.prod(output_size))
     result = _gather(_widened(pooled.volumes(values)), winners, 0).to(values.dtype)
     return pooled.leave(result.reshape(*result.shape[:-1], *output_size))
+
+
+def unpool_transpose(
+    input: Tensor, indices: Tensor, rank: int, dim: int, channels_last: bool
+) -> Tensor:
+    pooled = _Pooled(dim, rank, channels_last)
+    volumes, index = _widened(pooled.volumes(input)), pooled.volumes(indices)
+    places = torch.arange(index.shape[-1], device=index.device)
+    has_won = _gather(_winners(index, volumes.shape[-1]), index, -1) == places
+    result = _gather(volumes, index.masked_fill(~has_won, -1), 0).to(input.dtype)
+    return pooled.leave(result.reshape(pooled.enter(indices).shape))
 
 
 def dilate(input: Tensor, strides: Sequence[int], value: float, innermost: int | None) -> Tensor:

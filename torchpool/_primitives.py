@@ -4,86 +4,93 @@ from typing import Any
 
 from torch import Size, Tensor
 
-from torchpool._dispatch import Derivative, Operator, linear, primitive
+from torchpool._derivative import Derivative, Options
+from torchpool._dispatch import linear, primitive
 from torchpool._extension import C
 from torchpool._windows import pooled_size
 
 
-class MaxPool(Derivative):
-    @staticmethod
-    def push_forward(tangent: Tensor, *arguments: Any) -> Any:
-        taps, *windows, _minimum = arguments
-        return gather_taps(tangent, taps, *windows), None
-
-    @staticmethod
-    def pull_back(grad: Tensor, input_shape: Size, *arguments: Any) -> Any:
-        return GatherTaps.pull_back(grad, input_shape, *arguments[:-1])
-
-
 class GatherTaps(Derivative):
     @staticmethod
-    def pull_back(grad: Tensor, input_shape: Size, *arguments: Any) -> Any:
-        taps, *windows = arguments
-        return scatter_taps(grad, taps, pooled_size(input_shape, *windows), *windows)
+    def pull_back(grad: Tensor, input_shape: Size, windows: Options, *taps: Tensor) -> Any:
+        return scatter_taps(grad, *taps, pooled_size(input_shape, windows), *windows)
+
+
+class MaxPool(GatherTaps):
+    """Once the winners are known, max pooling gathers them."""
 
 
 class ScatterTaps(Derivative):
     @staticmethod
-    def pull_back(grad: Tensor, input_shape: Size, *arguments: Any) -> Any:
-        taps, _input_size, *windows = arguments
-        return gather_taps(grad, taps, *windows)
+    def pull_back(grad: Tensor, input_shape: Size, options: Options, *taps: Tensor) -> Any:
+        _input_size, *windows = options
+        return gather_taps(grad, *taps, *windows)
 
 
 class AvgPool(Derivative):
     @staticmethod
-    def pull_back(grad: Tensor, input_shape: Size, *arguments: Any) -> Any:
-        return avg_pool_transpose(grad, pooled_size(input_shape, *arguments), *arguments)
+    def pull_back(grad: Tensor, input_shape: Size, options: Options, *_: Tensor) -> Any:
+        return avg_pool_transpose(grad, pooled_size(input_shape, options), *options)
 
 
 class AvgPoolTranspose(Derivative):
     @staticmethod
-    def pull_back(grad: Tensor, input_shape: Size, *arguments: Any) -> Any:
-        _input_size, *options = arguments
-        return avg_pool(grad, *options)
+    def pull_back(grad: Tensor, input_shape: Size, options: Options, *_: Tensor) -> Any:
+        _input_size, *arguments = options
+        return avg_pool(grad, *arguments)
 
 
 class Unpool(Derivative):
     @staticmethod
-    def pull_back(grad: Tensor, input_shape: Size, *arguments: Any) -> Any:
-        indices, output_size, dim, channels_last = arguments
-        return unpool_transpose(grad, indices, len(output_size), dim, channels_last)
+    def pull_back(grad: Tensor, input_shape: Size, options: Options, *indices: Tensor) -> Any:
+        output_size, dim, channels_last = options
+        return unpool_transpose(grad, *indices, len(output_size), dim, channels_last)
 
 
 class UnpoolTranspose(Derivative):
     @staticmethod
-    def pull_back(grad: Tensor, input_shape: Size, *arguments: Any) -> Any:
-        indices, rank, dim, channels_last = arguments
-        return unpool(grad, indices, input_shape[dim : dim + rank], dim, channels_last)
+    def pull_back(grad: Tensor, input_shape: Size, options: Options, *indices: Tensor) -> Any:
+        rank, dim, channels_last = options
+        return unpool(grad, *indices, input_shape[dim : dim + rank], dim, channels_last)
 
 
 class Dilate(Derivative):
     @staticmethod
-    def push_forward(tangent: Tensor, *arguments: Any) -> Any:
-        strides, _value, innermost = arguments
+    def push_forward(tangent: Tensor, options: Options, *_: Tensor) -> Any:
+        strides, _value, innermost = options
         return dilate(tangent, strides, 0, innermost)
 
     @staticmethod
-    def pull_back(grad: Tensor, input_shape: Size, *arguments: Any) -> Any:
-        strides, _value, _innermost = arguments
+    def pull_back(grad: Tensor, input_shape: Size, options: Options, *_: Tensor) -> Any:
+        strides, _value, _innermost = options
         return grad[tuple([slice(None, None, stride) for stride in strides])]
 
 
-def _record_with_taps(_kernel: Operator, *arguments: Any) -> Any:
-    return MaxPool.record(C.max_pool_with_taps, *arguments)[0]
+def _record_max_pool(arguments: Options) -> Any:
+    values, taps = C.max_pool_with_taps(*arguments)
+    return MaxPool.record(values, arguments[0], arguments[1:-1], taps)
 
 
-max_pool = primitive("max_pool", _record_with_taps)
-max_pool_with_taps = primitive("max_pool_with_taps", MaxPool.record)
+def _record_max_pool_with_taps(arguments: Options) -> Any:
+    values, taps = C.max_pool_with_taps(*arguments)
+    return MaxPool.record(values, arguments[0], arguments[1:-1], taps), taps
+
+
+def _record_taps_to_indices(arguments: Options) -> Any:
+    return C.taps_to_indices(*arguments)  # Integers have no derivative.
+
+
+def _record_dilate(arguments: Options) -> Any:
+    return Dilate.record(C.dilate(*arguments), arguments[0], arguments[1:])
+
+
+max_pool = primitive("max_pool", _record_max_pool)
+max_pool_with_taps = primitive("max_pool_with_taps", _record_max_pool_with_taps)
 gather_taps = linear("gather_taps", GatherTaps)
 scatter_taps = linear("scatter_taps", ScatterTaps)
-taps_to_indices = primitive("taps_to_indices", Derivative.record)  # Integers: never recorded.
+taps_to_indices = primitive("taps_to_indices", _record_taps_to_indices)
 avg_pool = linear("avg_pool", AvgPool)
 avg_pool_transpose = linear("avg_pool_transpose", AvgPoolTranspose)
 unpool = linear("unpool", Unpool)
 unpool_transpose = linear("unpool_transpose", UnpoolTranspose)
-dilate = primitive("dilate", Dilate.record)
+dilate = primitive("dilate", _record_dilate)

@@ -7,24 +7,30 @@ import torch
 from torch import Tensor
 
 from torchpool._layout import is_channels_last
-from torchpool._upsampling import covered_size
+from torchpool._upsampling import covered_size, size_positions
+from torchpool._windows import Arguments, split
 
 Ints = list[int]
 # A layer's mode, size, stride, padding and dilation.
 Resolved = tuple[str, Ints, Ints, Ints, Ints]
 
 
-def without_layout(*arguments: Any) -> tuple[Any, ...]:
+def without_layout(arguments: Arguments) -> tuple[Any, ...]:
     """An operator's arguments as a layer keeps them: dim and channels_last depend on the input."""
-    _dim, mode, size, stride, padding, dilation, _channels_last, *rest = arguments
-    return (mode, size, stride, padding, dilation), *rest
+    w, rest = split(arguments)
+    return (w.mode, w.size, w.stride, w.padding, w.dilation), *rest
+
+
+def _first_pooled_dim(input: Tensor, rank: int) -> int:
+    dim = input.dim() - rank
+    if dim != 1 and dim != 2:
+        raise ValueError(f"input must have {rank + 1} or {rank + 2} dimensions, got {input.dim()}")
+    return dim
 
 
 def _windows(input: Tensor, resolved: Resolved) -> tuple[int, str, Ints, Ints, Ints, Ints, bool]:
     mode, size, stride, padding, dilation = resolved
-    dim = input.dim() - len(size)
-    if dim != 1 and dim != 2:
-        raise ValueError(f"input must have {len(size) + 1} or {len(size) + 2} dimensions")
+    dim = _first_pooled_dim(input, len(size))
     return dim, mode, size, stride, padding, dilation, is_channels_last(input, len(size))
 
 
@@ -48,12 +54,15 @@ def avg_pool(
 
 
 def max_unpool(
-    input: Tensor, indices: Tensor, output_size: Ints | None, resolved: Resolved
+    input: Tensor, indices: Tensor, output_size: Ints | None, strides: Ints, covers: Ints
 ) -> Tensor:
-    dim, mode, kernel, stride, padding, dilation, channels_last = _windows(input, resolved)
-    rank = len(kernel)
+    rank, ndim = len(strides), input.dim()
+    dim = _first_pooled_dim(input, rank)
     if output_size is None:
-        output_size = covered_size(input, dim, mode, kernel, stride, padding, dilation)
-    elif len(output_size) < rank or len(output_size) > rank + 2:
-        raise ValueError(f"output_size must have {rank} or {input.dim()} elements")
-    return torch.ops.torchpool._unpool(input, indices, output_size[-rank:], dim, channels_last)
+        size = covered_size(input, dim, strides, covers)
+    else:
+        positions = size_positions(len(output_size), list(range(dim, ndim)), ndim, False)
+        if len(positions) == 0:
+            raise ValueError(f"output_size must have {rank} or {ndim} elements, got {output_size}")
+        size = [output_size[position] for position in positions]
+    return torch.ops.torchpool._unpool(input, indices, size, dim, is_channels_last(input, rank))

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from torchpool import _primitives as primitives
 from torchpool import _windows as windows
-from torchpool._arguments import Sizes, check_tensor, fill_value, integer, is_sequence, sizes
-from torchpool._layout import Layout, from_operator, is_channels_last, to_operator
+from torchpool._arguments import Sizes, check_tensor, fill_value, integer, is_sequence
+from torchpool._layout import LayoutPlan, from_operator, is_channels_last, to_operator
 from torchpool._padding import Padding
 from torchpool._resolve import resolve
 
@@ -25,61 +25,63 @@ def max_unpool(
     dilation: Sizes = 1,
     layout: str | None = None,
 ) -> Tensor:
-    """Puts each element of ``input`` at its index in a tensor of zeros.
+    """Puts each element of ``input`` at its index over {axes}, in a tensor of zeros.
+
+    The window options are those that ``max_pool{rank}d`` was given. Index -1 writes nothing. Of
+    equal indices the last wins, and it alone gets a gradient.
 
     Args:
-        indices: As ``max_poolNd`` returns them. -1 writes nothing. Of equal indices the last
-            wins, and it alone gets a gradient.
-        output_size: The pooled lengths or the whole shape of the result. Defaults to the smallest
-            that the windows cover, and is required with ``"same"`` padding.
 
-    The other arguments are those that ``max_poolNd`` was given.
+    Shape:
+        ``input`` is {input}.
+        ``indices`` has the same shape.
+        The result is {output}.
+        Unless the call gives ``output_size``, a length ``m`` becomes
+        ``(m - 1) * stride + dilation * (kernel_size - 1) + 1 - before - after``.
     """
     options = kernel_size, stride, padding, dilation
-    plan, arguments = resolve(windows.unpooling, rank, input, layout, None, *options)
+    plan, (strides, covers) = resolve(windows.unpooling, rank, input, layout, None, *options)
     check_tensor("indices", indices)
-    if indices.dim() != plan.ndim:
+    # The operator compares the shapes too, but would report them in its own order.
+    if indices.dim() != plan.ndim or (plan.order is not None and indices.shape != input.shape):
         raise ValueError(f"indices must have shape {list(input.shape)}, got {list(indices.shape)}")
     input, indices = to_operator(input, plan.order), to_operator(indices, plan.order)
     if output_size is None:
-        size: Sequence[int] = covered_size(input, *arguments[:-1])
+        size: Sequence[int] = covered_size(input, plan.dim, list(strides), list(covers))
     else:
-        size = _stated_size(output_size, plan, layout)
+        size = _stated_size(output_size, plan)
     output = primitives.unpool(input, indices, size, plan.dim, plan.channels_last)
     return from_operator(output, plan.order)
 
 
-def covered_size(
-    input: Tensor,
-    dim: int,
-    mode: str,
-    kernel: list[int],
-    stride: list[int],
-    padding: list[int],
-    dilation: list[int],
-) -> list[int]:
+def covered_size(input: Tensor, dim: int, strides: list[int], covers: list[int]) -> list[int]:
     """The shortest lengths that pool to those of `input`. Scriptable."""
-    if mode != "floor":
+    if len(covers) == 0:
         raise ValueError("output_size is required with 'same' padding, got None")
-    return [
-        (input.size(dim + axis) - 1) * stride[axis]
-        + (dilation[axis] * (kernel[axis] - 1) + 1 - padding[2 * axis] - padding[2 * axis + 1])
-        for axis in range(len(kernel))
-    ]
+    return [(input.size(dim + a) - 1) * strides[a] + covers[a] for a in range(len(strides))]
 
 
-def _stated_size(output_size: Any, plan: Layout, layout: str | None) -> tuple[int, ...]:
-    rank = len(plan.pooled)
-    if is_sequence(output_size) and len(output_size) not in (1, rank):
-        if len(output_size) == plan.ndim:
-            output_size = [output_size[dim] for dim in plan.pooled]
-        elif layout is None and len(output_size) == rank + 2:
-            output_size = output_size[2:]
-        else:
-            raise ValueError(
-                f"output_size must have {rank} or {plan.ndim} elements, got {output_size!r}"
-            )
-    return sizes("output_size", output_size, rank)
+def size_positions(count: int, pooled: list[int], ndim: int, has_layout: bool) -> list[int]:
+    """Where an `output_size` of `count` elements has the pooled lengths, if at all. Scriptable."""
+    rank = len(pooled)
+    if count == 1:
+        return [0] * rank
+    if count == rank:
+        return list(range(rank))
+    if count == ndim:
+        return pooled
+    # As in torch, the shape of a batch also serves for one sample.
+    return [axis + 2 for axis in range(rank if count == rank + 2 and not has_layout else 0)]
+
+
+def _stated_size(output_size: Any, plan: LayoutPlan) -> list[int]:
+    listed = output_size if is_sequence(output_size) else [output_size]
+    positions = size_positions(len(listed), list(plan.pooled), plan.ndim, plan.layout is not None)
+    if not positions:
+        raise ValueError(
+            f"output_size must have {len(plan.pooled)} or {plan.ndim} elements, got {output_size!r}"
+        )
+    return [integer("output_size", listed[position]) for position in positions]
 
 
 def dilate(input: Tensor, strides: Sizes, dilation_value: float = 0) -> Tensor:
@@ -96,6 +98,6 @@ def dilate(input: Tensor, strides: Sizes, dilation_value: float = 0) -> Tensor:
     check_tensor("input", input)
     listed: Any = strides if is_sequence(strides) else [strides]
     steps = [integer("strides", stride) for stride in listed]
-    value = fill_value("dilation_value", dilation_value)
+    value = fill_value("dilation_value", dilation_value, input.is_floating_point())
     innermost = 1 if input.dim() in (3, 4, 5) and is_channels_last(input, input.dim() - 2) else None
     return primitives.dilate(input, steps, value, innermost)  # type: ignore[no-any-return]

@@ -1,75 +1,110 @@
-"""The rules that turn a function's window options into its operator's arguments.
+"""The rules that turn a function's window options into its operator's arguments."""
 
-Each returns dim, mode, size, stride, padding, dilation and channels_last, which
-csrc/ops/windows.h describes. Averages add count_include_pad and divisor_override.
-"""
-
-import operator
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from torch import Size
 
 from torchpool._arguments import flag, integer, is_sequence, per_axis, sizes
-from torchpool._layout import Layout
+from torchpool._extension import C
+from torchpool._layout import LayoutPlan
 from torchpool._padding import parse_padding
 
 Arguments = tuple[Any, ...]
 
-_KEEP_LENGTH = -1
-_MAX_LENGTH = 2**31 - 1
+KEEP_LENGTH = -1
+MAX_LENGTH = C.MAX_LENGTH
+
+
+class Windows(NamedTuple):
+    """The arguments that place windows on a tensor, which csrc/ops/windows.h describes."""
+
+    dim: int
+    mode: str
+    size: tuple[int, ...]
+    stride: tuple[int, ...]
+    padding: tuple[int, ...]
+    dilation: tuple[int, ...]
+    channels_last: bool
+
+    def sides(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """The padding before each axis, and after. Both are empty if it depends on the input."""
+        return self.padding[::2], self.padding[1::2]
+
+
+def split(arguments: Arguments) -> tuple[Windows, Arguments]:
+    """The windows that an operator's arguments start with, and the rest."""
+    count = len(Windows._fields)
+    return Windows(*arguments[:count]), arguments[count:]
+
+
+def pooled_size(shape: Size, arguments: Arguments) -> Size:
+    """The part of `shape` that is pooled. It is on every backward's path, so it skips `split`."""
+    dim, size = arguments[0], arguments[2]
+    return shape[dim : dim + len(size)]
+
+
+def torch_takes_padding(kernel: Sequence[int], before: Sequence[int], after: Sequence[int]) -> bool:
+    """torch pools with the same padding on both sides, of at most half the kernel."""
+    return before == after and all(2 * b <= k for b, k in zip(before, kernel, strict=True))
 
 
 def sliding(
-    plan: Layout, kernel_size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: Any
-) -> Arguments:
+    plan: LayoutPlan, kernel_size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: Any
+) -> Windows:
     rank = len(plan.pooled)
     kernel = sizes("kernel_size", kernel_size, rank)
     is_default = stride is None or (is_sequence(stride) and len(stride) == 0)
     stride = kernel if is_default else sizes("stride", stride, rank)
     mode, padding = parse_padding(padding, flag("ceil_mode", ceil_mode), plan.pooled, plan.ndim)
     dilation = sizes("dilation", dilation, rank)
-    return plan.dim, mode, kernel, stride, padding, dilation, plan.channels_last
+    return Windows(plan.dim, mode, kernel, stride, padding, dilation, plan.channels_last)
 
 
-def sliding_average(plan: Layout, *options: Any) -> Arguments:
+def sliding_average(plan: LayoutPlan, *options: Any) -> Arguments:
     *window, count_include_pad, divisor = options
     if divisor is not None:
-        divisor = operator.index(integer("divisor_override", divisor))
+        divisor = integer("divisor_override", divisor)
     return *sliding(plan, *window), flag("count_include_pad", count_include_pad), divisor
 
 
 def unpooling(
-    plan: Layout, kernel_size: Any, stride: Any, padding: Any, dilation: Any
-) -> Arguments:
-    """These windows never reach an operator, so their limits are checked here."""
+    plan: LayoutPlan, kernel_size: Any, stride: Any, padding: Any, dilation: Any
+) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """Each axis's stride, and the length that one window covers, if the padding settles that.
+
+    These windows never reach an operator, so their limits are checked here.
+    """
     windows = sliding(plan, kernel_size, stride, padding, dilation, False)
-    limits = ("kernel_size", 1), ("stride", 1), ("padding", 0), ("dilation", 1)
-    for (name, low), values in zip(limits, windows[2:6], strict=True):
+    spans = [d * (k - 1) + 1 for k, d in zip(windows.size, windows.dilation, strict=True)]
+    for name, values, low in (
+        ("kernel_size", windows.size, 1),
+        ("stride", windows.stride, 1),
+        ("padding", windows.padding, 0),
+        ("dilation", windows.dilation, 1),
+        ("the span, dilation * (kernel_size - 1) + 1,", spans, 1),
+    ):
         for value in values:
-            if not low <= value <= _MAX_LENGTH:
-                raise ValueError(f"{name} must be between {low} and {_MAX_LENGTH}, got {value}")
-    return windows
+            if not low <= value <= MAX_LENGTH:
+                raise ValueError(f"{name} must be between {low} and {MAX_LENGTH}, got {value}")
+    covers = [span - b - a for span, b, a in zip(spans, *windows.sides(), strict=False)]
+    return windows.stride, tuple(covers)
 
 
-def adaptive(plan: Layout, output_size: Any) -> Arguments:
+def adaptive(plan: LayoutPlan, output_size: Any) -> Windows:
     lengths = per_axis("output_size", output_size, len(plan.pooled))
     size = tuple([_adaptive_length(length) for length in lengths])
-    return plan.dim, "adaptive", size, (), (), (), plan.channels_last
+    return Windows(plan.dim, "adaptive", size, (), (), (), plan.channels_last)
 
 
-def adaptive_average(plan: Layout, output_size: Any) -> Arguments:
+def adaptive_average(plan: LayoutPlan, output_size: Any) -> Arguments:
     return *adaptive(plan, output_size), True, None
 
 
 def _adaptive_length(value: Any) -> int:
     if value is None:
-        return _KEEP_LENGTH
+        return KEEP_LENGTH
     length = integer("output_size", value)
     if type(length) is int and length < 0:
         raise ValueError(f"output_size must be None or at least 0, got {length}")
     return length
-
-
-def pooled_size(shape: Size, dim: int, _mode: str, size: tuple[int, ...], *_rest: Any) -> Size:
-    """The part of `shape` that these windows pool."""
-    return shape[dim : dim + len(size)]

@@ -32,16 +32,18 @@ min_pool1d, min_pool2d, min_pool3d = _typing.cast(
     _public.named_for_each_rank("min_pool", _pooling.extreme_pool, True),
 )
 adaptive_max_pool1d, adaptive_max_pool2d, adaptive_max_pool3d = _typing.cast(
-    "_public.Ranks[_overloads.AdaptiveMaxPool]", _public.for_each_rank(_pooling.adaptive_max_pool)
+    "_public.Ranks[_overloads.AdaptiveMaxPool]",
+    _public.prepared_for_each_rank(_pooling.adaptive_max_pool),
 )
 global_max_pool1d, global_max_pool2d, global_max_pool3d = _typing.cast(
-    "_public.Ranks[_overloads.GlobalMaxPool]", _public.for_each_rank(_pooling.global_max_pool)
+    "_public.Ranks[_overloads.GlobalMaxPool]",
+    _public.prepared_for_each_rank(_pooling.global_max_pool),
 )
-avg_pool1d, avg_pool2d, avg_pool3d = _public.for_each_rank(_pooling.avg_pool)
-adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = _public.for_each_rank(
+avg_pool1d, avg_pool2d, avg_pool3d = _public.prepared_for_each_rank(_pooling.avg_pool)
+adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = _public.prepared_for_each_rank(
     _pooling.adaptive_avg_pool
 )
-global_avg_pool1d, global_avg_pool2d, global_avg_pool3d = _public.for_each_rank(
+global_avg_pool1d, global_avg_pool2d, global_avg_pool3d = _public.prepared_for_each_rank(
     _pooling.global_avg_pool
 )
 max_unpool1d, max_unpool2d, max_unpool3d = _public.for_each_rank(_upsampling.max_unpool)

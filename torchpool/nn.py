@@ -1,4 +1,7 @@
-"""Pooling layers. Where torch.nn has a layer of the same name, this one is its subclass."""
+"""Pooling layers. Where torch.nn has a layer of the same name, this one is its subclass.
+
+Each docstring is completed from its function's, with the arguments of the constructor.
+"""
 
 import torch.nn as _stock
 
@@ -116,4 +119,12 @@ class MaxUnpool3d(_layers.MaxUnpool, _stock.MaxUnpool3d, rank=3):
 
 
 class Dilate(_layers.Dilate):
-    """Inserts ``dilation_value`` between neighbours along each axis; see ``dilate``."""
+    """Inserts ``dilation_value`` between neighbours along each axis; see ``dilate``.
+
+    Args:
+        strides: One for each dimension of the input.
+        dilation_value: Must fit the type of the input.
+
+    Shape:
+        The input has any rank, and each length ``n`` becomes ``(n - 1) * stride + 1``.
+    """

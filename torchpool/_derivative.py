@@ -1,0 +1,81 @@
+"""The autograd Function that every operator's derivative is written with."""
+
+# mypy: allow-untyped-calls
+import functools
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._functorch.utils import enable_single_level_autograd_function
+from torch.autograd import Function
+from torch.autograd.forward_ad import _set_fwd_grad_enabled
+from torch.autograd.function import _SingleLevelFunction
+
+Options = tuple[Any, ...]
+
+
+class Derivative(Function):
+    """The derivative of an operator in its first argument: a linear map and its transpose.
+
+    It runs as the operator's Autograd kernel, so like a built-in formula it sees one level of a
+    torch.func transform at a time, and works wherever the operator is called from.
+
+    Both maps take the operator's `options`, its arguments that are not tensors, and then the taps
+    or indices that it `saved`, if any.
+    """
+
+    @staticmethod
+    def push_forward(tangent: Tensor, options: Options, /, *saved: Tensor) -> Any:
+        raise NotImplementedError
+
+    @staticmethod
+    def pull_back(
+        grad: Tensor, input_shape: torch.Size, options: Options, /, *saved: Tensor
+    ) -> Any:
+        raise NotImplementedError
+
+    @classmethod
+    def record(
+        cls, output: Tensor, input: Tensor, options: Options, saved: Tensor | None = None
+    ) -> Any:
+        """Links `output` to `input`.
+
+        The kernel has run already, because inside `forward` grad mode would be off for the outer
+        levels of a transform too.
+        """
+        call = cls, output, options, saved
+        if torch._C._are_functorch_transforms_active():
+            with enable_single_level_autograd_function():
+                return _single_level(cls).apply(input, call)
+        # Function.apply would first look for transforms again, in Python.
+        return super(Function, cls).apply(input, call)  # type: ignore[misc]
+
+    @staticmethod
+    def forward(ctx: Any, input: Tensor, call: tuple[Any, Tensor, Options, Tensor | None]) -> Any:
+        cls, output, options, saved = call
+        if saved is not None:
+            ctx.save_for_backward(saved)
+            ctx.save_for_forward(saved)
+        ctx.call = cls.pull_back, input.shape, options
+        return output
+
+    @staticmethod  # Compiled autograd cannot trace a class method.
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None]:
+        pull_back, input_shape, options = ctx.call
+        return pull_back(grads[0], input_shape, options, *ctx.saved_tensors), None
+
+    @classmethod
+    def jvp(cls, ctx: Any, *tangents: Tensor) -> Any:
+        _, _, options = ctx.call
+        # Autograd turns forward mode off here, which would zero the outer jvp of a nested pair.
+        with _set_fwd_grad_enabled(True):
+            return cls.push_forward(tangents[0], options, *ctx.saved_tensors)
+
+
+@functools.cache
+def _single_level(derivative: Any) -> Any:
+    """The same rules, in the kind of Function that torch.func runs within one level."""
+    rules = {
+        rule: staticmethod(getattr(derivative, rule)) for rule in ("forward", "backward", "jvp")
+    }
+    return type(derivative.__name__, (_SingleLevelFunction,), rules)

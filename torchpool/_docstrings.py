@@ -1,0 +1,70 @@
+"""Fills in the docstring of a family for one rank, and describes each argument once."""
+
+import inspect
+from collections.abc import Iterable
+
+_ARGUMENTS = {
+    "input": "The tensor to pool.",
+    "grad_output": "The gradient of the pooled result, in ``out_layout``.",
+    "kernel_size": "The number of taps, for all axes or for each.",
+    "stride": "The distance between windows. Defaults to ``kernel_size``.",
+    "padding": "An int, an int or a ``(before, after)`` pair for each axis, a pair for each\n"
+    'dimension of the input, ``"valid"``, ``"same"`` or ``"same_lower"``.',
+    "dilation": "The distance between taps.",
+    "ceil_mode": "Keep a last window that overhangs the padding, if it starts before the\n"
+    "input ends.",
+    "return_indices": "Also return each winner's flat offset among the pooled axes, or -1 for a\n"
+    "window that holds only padding.",
+    "count_include_pad": "Count taps in the padding, though never those past it, in the divisor.",
+    "divisor_override": "Divide by this instead of the count.",
+    "output_size": "The number of bins, for all axes or for each. ``None`` keeps a length.",
+    "keepdim": "Keep the pooled axes, with length 1.",
+    "layout": 'Names the dimensions of the input, such as ``"N{letters}C"`` or '
+    '``"NC{letters}16c"``.',
+    "out_layout": "Their order in the pooled result. Defaults to ``layout``.",
+}
+_UNPOOLING_ARGUMENTS = {
+    **_ARGUMENTS,
+    "input": "The pooled values.",
+    "indices": "As ``max_pool{rank}d`` returns them.",
+    "output_size": "The pooled lengths or the whole shape of the result. Defaults to the smallest\n"
+    'that the windows cover, and is required with ``"same"`` padding.',
+}
+
+
+def for_function(
+    template: str | None, name: str, rank: int, parameters: Iterable[str]
+) -> str | None:
+    """`template` has a bare "Args:" paragraph. It is None under `python -OO`."""
+    if template is None:
+        return None
+    axes = "DHW"[-rank:]
+    sizes, out_sizes = ", ".join(axes), ", ".join(f"{axis}_out" for axis in axes)
+    filled = inspect.cleandoc(template).format(
+        rank=rank,
+        extreme="minimum" if name.startswith("min") else "maximum",
+        axes=" and ".join(sizes.rsplit(", ", 1)),
+        input=f"``(N, C, {sizes})`` or ``(C, {sizes})``, unless ``layout`` says otherwise",
+        output=f"``(N, C, {out_sizes})`` or ``(C, {out_sizes})``",
+    )
+    return _with_arguments(filled, name, rank, parameters)
+
+
+def for_layer(
+    summary: str | None, function: object, rank: int, parameters: Iterable[str]
+) -> str | None:
+    """Its own summary, then its function's docstring with the constructor's arguments."""
+    if summary is None or function.__doc__ is None:
+        return summary
+    _, details = function.__doc__.split("\n\n", 1)
+    name = getattr(function, "__name__", "")
+    return _with_arguments(f"{summary}\n\n{details}", name, rank, parameters)
+
+
+def _with_arguments(text: str, name: str, rank: int, parameters: Iterable[str]) -> str:
+    table = _UNPOOLING_ARGUMENTS if "unpool" in name else _ARGUMENTS
+    lines = [
+        f"{parameter}: {table[parameter]}".replace("\n", "\n        ") for parameter in parameters
+    ]
+    section = "\n    ".join(["Args:", *lines]).format(rank=rank, letters="DHW"[-rank:])
+    return "\n\n".join(section if part.startswith("Args:") else part for part in text.split("\n\n"))
