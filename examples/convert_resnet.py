@@ -1,6 +1,7 @@
 """Converts a pretrained ResNet-18, and compares it with the original on real photographs.
 
-Needs timm, which downloads the weights, and scikit-learn, which carries the photographs.
+Needs timm, which downloads the weights, and scikit-learn, which carries the photographs:
+pip install ".[examples,models]"
 """
 
 import copy
