@@ -76,7 +76,7 @@ setup(
     ext_modules=[
         extension("_C", files("bindings.cpp", "ops/*.cpp"), ["-O2"]),
         *(
-            extension(f"_cpu_{isa}", files("cpu/*.cpp"), KERNEL_FLAGS + flags)
+            extension(f"_cpu_{isa}", files("cpu/**/*.cpp"), KERNEL_FLAGS + flags)
             for isa, flags in INSTRUCTION_SETS.items()
         ),
         *([cuda_extension()] if CUDA_ARCHS else []),

@@ -8,6 +8,7 @@
 namespace torchpool {
 
 constexpr int kAxes = 3;
+constexpr int kW = kAxes - 1;
 
 // A tap records which element won a window. It has one of two forms:
 //  - uint8, the row-major position within the kernel, or kNoTap if the window has no real element;

@@ -6,17 +6,16 @@ from functools import partial
 import pytest
 import reference
 import torch
+from cases import check_average, check_extreme, check_unpool
 from support import (
     ALL_TYPES,
     FLOATS,
     INTEGERS,
     RANKS,
     assert_equal,
-    assert_rounded,
     channels_last,
     function,
     sample,
-    weights_like,
     with_gradient,
 )
 
@@ -54,25 +53,6 @@ def inputs(rank, dtype, device):
     return x, channels_last(x)
 
 
-def check_extreme(pool, inputs, windows, minimum=False):
-    values, indices = reference.max_pool(inputs[0], windows, minimum)
-    for x in inputs:
-        assert_equal(pool(x), values)
-        assert_equal(pool(x, return_indices=True), (values, indices))
-        if x.is_floating_point():
-            grad = reference.max_pool_grad(weights_like(values), indices, x.shape[2:])
-            assert_rounded(with_gradient(pool, x)[1], grad)
-
-
-def check_average(pool, inputs, windows, **divisor):
-    values = reference.avg_pool(inputs[0], windows, **divisor)
-    for x in inputs:
-        assert_rounded(pool(x, **divisor), values)
-        if x.is_floating_point():
-            grad = reference.avg_pool_grad(weights_like(values), windows, x.shape[2:], **divisor)
-            assert_rounded(with_gradient(partial(pool, **divisor), x)[1], grad)
-
-
 @pytest.mark.parametrize("dtype", ALL_TYPES, ids=str)
 @pytest.mark.parametrize("options", WINDOWS, ids=str)
 def test_max_and_min(options, rank, inputs):
@@ -108,17 +88,8 @@ def test_adaptive_and_global(bins, rank, dtype, inputs):
 
 @pytest.mark.parametrize("dtype", ALL_TYPES, ids=str)
 def test_unpool_with_duplicate_and_absent_indices(rank, inputs):
-    lengths = (2, 3, 7)[-rank:]
-    indices = torch.randint(-1, math.prod(lengths), inputs[0].shape, device=inputs[0].device)
-    unpool = partial(
-        function("max_unpool", rank), indices=indices, kernel_size=1, output_size=lengths
-    )
-    expected = reference.max_unpool(inputs[0], indices, lengths)
     for x in inputs:
-        assert_equal(unpool(x), expected)
-        if x.is_floating_point():
-            grad = reference.max_unpool_grad(weights_like(expected), indices, rank)
-            assert_equal(with_gradient(unpool, x)[1], grad)
+        check_unpool(x, (2, 3, 7)[-rank:])
 
 
 @pytest.mark.parametrize("dtype", ALL_TYPES, ids=str)

@@ -83,6 +83,15 @@ def test_time_follows_the_real_taps(rank, dilation, device):
         assert time.process_time() - start < 1
 
 
+@pytest.mark.parametrize("name", ["max_pool", "avg_pool"])
+def test_time_follows_the_real_taps_beside_padding_on_another_axis(name):
+    x = torch.ones(1, 1, 200_000, 1)
+    start = time.process_time()
+    result = function(name, 2)(x, (200_000, 1), 1, (0, 200_000))
+    assert time.process_time() - start < 5
+    assert (result == 1).nonzero().tolist() == [[0, 0, 0, 200_000]]
+
+
 def test_python_threads(device):
     # Large enough for the kernels to open parallel regions of their own.
     inputs = [distinct(2, 4, 90 + n, 100 - n, device=device) for n in range(16)]

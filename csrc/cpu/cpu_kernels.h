@@ -1,7 +1,7 @@
 // The CPU back end. It is compiled once for each instruction set, into a module of its own.
 #pragma once
 
-#include "kernels.h"
+#include "cpu/operands.h"
 
 namespace torchpool::cpu {
 
@@ -21,9 +21,14 @@ class CpuKernels final : public Kernels {
 };
 
 // Parts of the above that have a file of their own.
-void max_pool_values(const Geometry&, DType, Extremum, Source input, void* output);
+void max_pool_values(DType, Extremum, const Operands&);
 void max_pool_scalar(const Geometry&, DType, Extremum, Source input, void* output, void* taps);
 void avg_pool_integers(const Geometry&, DType, Divisor, Source input, void* output);
+void global_transpose(DType, const Operands&);
 void scatter_by_address(const Geometry&, DType, const void* values, const void* taps, void* output);
+
+// These return false, having done nothing, for windows that do not suit them.
+bool spread_average(DType, const Operands&);
+bool scatter_staged(DType, const Operands&);
 
 }  // namespace torchpool::cpu

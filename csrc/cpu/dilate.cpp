@@ -14,12 +14,12 @@ struct Interleave {
 // Writes `count` runs of `run` elements, `pitch` apart. What lies between them is or becomes
 // `fill`.
 template <class T>
-void spread(const T* from, int64_t count, int64_t run, int64_t pitch, T fill, T* to) {
+void dilate_run(const T* from, int64_t count, int64_t run, int64_t pitch, T fill, T* to) {
   using V = Vec<T>;
   constexpr int kLanes = kLanesOf<V>;
   if (run > 1) {
     for (int64_t i = 0; i < count; ++i) {
-      for_each_vector<kLanes>(0, run, [&](int64_t x, int n) TORCHPOOL_INLINE_LAMBDA {
+      for_each_vector<kLanes>(run, [&](int64_t x, int n) TORCHPOOL_INLINE_LAMBDA {
         const T* const source = from + i * run + x;
         if (n == kLanes) return store(to + i * pitch + x, load<V>(source));
         copy_short<sizeof(V) / 2, sizeof(T)>(reinterpret_cast<char*>(to + i * pitch),
@@ -27,7 +27,7 @@ void spread(const T* from, int64_t count, int64_t run, int64_t pitch, T fill, T*
       });
     }
   } else if (pitch == 2 && count > kLanes) {
-    for_each_vector<kLanes>(0, count - 1, [&](int64_t i, int) TORCHPOOL_INLINE_LAMBDA {
+    for_each_vector<kLanes>(count - 1, [&](int64_t i, int) TORCHPOOL_INLINE_LAMBDA {
       const V v = load<V>(from + i);
       store(to + 2 * i, shuffle<Interleave<kLanes, 0>>(v, splat<V>(fill)));
       store(to + 2 * i + kLanes, shuffle<Interleave<kLanes, 1>>(v, splat<V>(fill)));
@@ -40,7 +40,7 @@ void spread(const T* from, int64_t count, int64_t run, int64_t pitch, T fill, T*
 
 // The input is rows of `length` runs, and `run` is the undilated last dimension if there is one.
 template <class T>
-void dilate_rows(const DilateGeometry& g, T fill, const T* input, T* output) {
+void dilate_all(const DilateGeometry& g, T fill, const T* input, T* output) {
   const bool has_runs = g.rank > 1 && g.step[g.rank - 1] == 1;
   const int last = g.rank - 1 - has_runs;
   const int64_t run = has_runs ? g.input[g.rank - 1] : 1;
@@ -72,9 +72,9 @@ void dilate_rows(const DilateGeometry& g, T fill, const T* input, T* output) {
       }
       T* const to = output + at;
       for_each_vector<kLanesOf<Vec<T>>>(
-          0, row_at + x * pitch - at,
+          row_at + x * pitch - at,
           [=](int64_t j, int n) TORCHPOOL_INLINE_LAMBDA { store(to + j, splat<Vec<T>>(fill), n); });
-      spread(input + i * run, count, run, pitch, fill, to);
+      dilate_run(input + i * run, count, run, pitch, fill, to);
       i += count;
     }
   });
@@ -86,7 +86,7 @@ void CpuKernels::dilate(const DilateGeometry& g, int element_size, const void* f
                         const void* input, void* output) const {
   with_bits_type(element_size, [&](auto element) {
     using T = decltype(element);
-    dilate_rows(g, load_raw<T>(fill), static_cast<const T*>(input), static_cast<T*>(output));
+    dilate_all(g, load_raw<T>(fill), static_cast<const T*>(input), static_cast<T*>(output));
   });
 }
 

@@ -38,6 +38,18 @@ inline void prefetch_run(const void* p, int64_t bytes) {
   }
 }
 
+// Element `at` may lie past the tensor's end.
+template <class T>
+inline __attribute__((always_inline)) void prefetch(const T* data, int64_t at) {
+  Lookahead{reinterpret_cast<uintptr_t>(data) + at * sizeof(T)}.advance<1>();
+}
+
+// How many elements ahead to fetch when reading only some `channels` of each pixel: whole pixels.
+constexpr int64_t lead_of(int64_t pixel, int64_t channels) {
+  constexpr int64_t kElements = 1024;
+  return (kElements + channels - 1) / channels * pixel;
+}
+
 // For a kernel that is itself in address order, but too busy to keep many loads in flight.
 inline __attribute__((always_inline)) void prefetch_ahead_of(const void* p) {
   Lookahead{reinterpret_cast<uintptr_t>(p) + kLeadBytes / 4}.advance<1>();

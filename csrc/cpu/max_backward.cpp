@@ -1,28 +1,24 @@
 // The gradient of max pooling.
 #include "cpu/cpu_kernels.h"
 #include "cpu/reduce.h"
+#include "cpu/sums.h"
 
 namespace torchpool::cpu {
 
 void CpuKernels::scatter_taps(const Geometry& g, DType dtype, const void* values, const void* taps,
                               void* output) const {
-  // Asking each window that holds an element beats scattering only while there are few of them.
-
-  double windows = 1, outputs_per_input = 1;
-  for (const Axis& axis : g.axes) {
-    windows *= Mapping(axis, /*transposed=*/true).longest();
-    outputs_per_input *= static_cast<double>(axis.output) / axis.input;
-  }
-  // With both dilation and stride, neighbours along W lie in windows far apart.
-  const Axis& w = g.axes[kAxes - 1];
-  const bool needs_gathers = g.inner == 1 && w.dilation > 1 && w.stride > 1;
-  if (g.index_taps || needs_gathers || windows > kMaxUnrolledTerms ||
-      outputs_per_input < 1.0 / 32) {
-    return scatter_by_address(g, dtype, values, taps, output);
-  }
+  Operands operands(g, /*transposed=*/true, {values, 1, 0, g.inner}, output);
+  operands.source_taps = taps;
+  if (operands.is_global()) return global_transpose(dtype, operands);
+  // Asking does not pay either where nearly all answers would be 0.
+  const bool asks =
+      !g.index_taps && operands.terms() <= kMostAsked && g.output_volume() >= g.input_volume() / 32;
   with_float_type(dtype, [&](auto element) {
-    reduce(SumOfChosen<decltype(element)>{}, {g, /*transposed=*/true},
-           {{values, 1, 0, g.inner}, output, static_cast<const uint8_t*>(taps)});
+    const SumOfChosen<decltype(element)> reduction;
+    if (asks && !operands.is_planar()) return reduce_in_one_pass(reduction, operands);
+    if (asks && reduce_staged(reduction, operands)) return;
+    if (operands.is_planar() && !g.index_taps && scatter_staged(dtype, operands)) return;
+    scatter_by_address(operands.geometry, dtype, values, taps, output);
   });
 }
 

@@ -1,4 +1,4 @@
-#include <iterator>
+#include <c10/util/Type.h>
 
 #include "backend_module.h"
 #include "cpu/cpu_kernels.h"
@@ -11,11 +11,12 @@ const CpuKernels kernels;
 
 // Maps each variant's name to whether it has run since the last call.
 PyObject* take_variants(PyObject*, PyObject*) {
-  const uint32_t used = variants_used.exchange(0);
   PyObject* variants = PyDict_New();
-  for (size_t v = 0; variants != nullptr && v < std::size(kVariantNames); ++v) {
-    PyObject* has_run = used >> v & 1 ? Py_True : Py_False;
-    if (PyDict_SetItemString(variants, kVariantNames[v], has_run) < 0) Py_CLEAR(variants);
+  for (Variant* v = Variant::first; variants != nullptr && v != nullptr; v = v->next) {
+    PyObject* has_run = v->has_run.exchange(false) ? Py_True : Py_False;
+
+    const std::string name = c10::demangle(v->tag.name());
+    if (PyDict_SetItemString(variants, name.c_str(), has_run) < 0) Py_CLEAR(variants);
   }
   return variants;
 }

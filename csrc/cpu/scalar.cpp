@@ -35,7 +35,8 @@ void for_each_element(const Geometry& g, const Box& box, const T* volume, int64_
 // Calls f(position in the output, its window, its channel's volume in the input).
 template <class T, class F>
 void for_each_output(const Geometry& g, Source input, const F& f) {
-  note_variant(Variant::Scalar);
+  // Floats only come here from volumes of gigabytes.
+  if constexpr (std::is_integral_v<T>) note_variant([] {});
   const int64_t per_batch = g.outer / input.batches, width = g.axes[2].output;
   const int64_t work = g.inner * ceil_div(g.input_volume(), g.output_volume());
   parallel_for(g.outer * g.output_volume(), ceil_div(kParallelElements, work),

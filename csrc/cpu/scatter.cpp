@@ -5,6 +5,7 @@
 #include "cpu/cpu_kernels.h"
 #include "cpu/lookahead.h"
 #include "cpu/parallel.h"
+#include "cpu/pending.h"
 #include "cpu/tap_decoder.h"
 #include "cpu/variants.h"
 
@@ -44,36 +45,9 @@ struct Bands {
   // The outputs whose windows may touch positions [begin, end) of the axis.
   OutputBox outputs(const Geometry& g, int64_t begin, int64_t end) const {
     OutputBox box{{}, {g.axes[0].output, g.axes[1].output, g.axes[2].output}};
-    const Axis& cut = g.axes[axis];
-    if (cut.adaptive) {
-      box.begin[axis] = cut.cover(begin).first;
-      box.end[axis] = cut.cover(end - 1).first + cut.cover(end - 1).count;
-    } else {
-      const int64_t lowest_start = std::max<int64_t>(begin + cut.pad_before - cut.span() + 1, 0);
-      box.end[axis] = std::min(cut.output, (end - 1 + cut.pad_before) / cut.stride + 1);
-      box.begin[axis] = std::min(box.end[axis], ceil_div(lowest_start, cut.stride));
-    }
+    const Interval<int64_t> hull = g.axes[axis].hull</*kTransposed=*/true>({begin, end});
+    box.begin[axis] = hull.begin, box.end[axis] = hull.end;
     return box;
-  }
-};
-
-// Additions that wait to be made. Neighbouring windows often share a winner, and an addition to the
-// same address as the last has to wait for it, so they are made in an order that keeps those apart.
-template <class Sum, class Index>
-struct Pending {
-  static constexpr int kCapacity = 1024, kStreams = 8;
-  Index offsets[kCapacity + kVectorBytes];
-  Sum values[kCapacity + kVectorBytes];
-  int size = 0;
-
-  __attribute__((noinline)) void add_to(Sum* sums) {
-    const int stream = size / kStreams;
-    for (int i = 0; i < stream; ++i) {
-#pragma GCC unroll 8
-      for (int s = 0; s < kStreams; ++s) sums[offsets[s * stream + i]] += values[s * stream + i];
-    }
-    for (int i = stream * kStreams; i < size; ++i) sums[offsets[i]] += values[i];
-    size = 0;
   }
 };
 
@@ -89,6 +63,7 @@ struct Adder {
   Bounded loader;
   Index pixels;
   Index pixel_pitch;  // 0 if lanes run along W.
+  int64_t lead;
 
   TORCHPOOL_INLINE void operator()(int64_t at, int64_t channel, int count, Indices offsets,
                                    Indices is_real) const {
@@ -100,7 +75,7 @@ struct Adder {
     store(pending->offsets + size, keep(is_owned, offsets));
     store(pending->values + size, keep(convert<decltype(Sums{} < Sums{})>(as_signed(is_owned)),
                                        loader.get<Sums>(values, at)));
-    prefetch_ahead_of(values + at);
+    prefetch(values, at + lead);
     if ((pending->size = size + count) >= pending->kCapacity) pending->add_to(sums);
   }
 };
@@ -108,17 +83,19 @@ struct Adder {
 template <class T, class Index>
 void scatter(const Geometry& g, const Bands& bands, const T* values, const void* taps, T* output) {
   using Sum = Math<T>;
+  const int64_t lead = lead_of(g.inner, bands.channels);
   const int64_t axis_length = g.axes[bands.axis].input, inner = g.inner;
   const int64_t band_count = ceil_div(axis_length, bands.length);
   const int64_t blocks = ceil_div(inner, bands.channels);
   const int64_t elements = bands.planes * bands.elements_per_plane();
-  const Bounded loader{{}, g.outer * g.output_volume() * inner};
+  const Bounded loader{g.outer * g.output_volume() * inner};
   constexpr bool is_in_place = !kIs16BitFloat<T>;  // 16-bit sums are rounded once.
 
   const auto work = [&](int64_t begin, int64_t end) {
     TapDecoder<Index> decoder(g, taps);
     Pending<Sum, Index> pending;
-    const std::unique_ptr<Sum[]> scratch(is_in_place ? nullptr : new Sum[elements + kVectorBytes]);
+
+    const std::unique_ptr<Sum[]> scratch(is_in_place ? nullptr : new Sum[elements + kMaxLanes]);
     for (int64_t task = begin; task < end; ++task) {
       const int64_t channel = task % blocks * bands.channels;
       const int64_t from = task / blocks % band_count * bands.length;
@@ -145,21 +122,26 @@ void scatter(const Geometry& g, const Bands& bands, const T* values, const void*
         for_each_run(std::exchange(cleared, end), end, [&](int64_t pixel, int64_t size) {
           std::fill_n(sums + pixel * pitch, size, Sum{0});
         });
+        // The next piece is fetched meanwhile.
+        const int64_t step = is_in_place && blocks == 1 ? pending.kStreams * sizeof(Sum) *
+                                                              g.input_volume() / g.output_volume()
+                                                        : 0;
+        pending.ahead = {reinterpret_cast<uintptr_t>(sums) + end * pitch * sizeof(Sum), step};
         box.end[bands.axis] =
             reached == to ? last : bands.outputs(g, reached, to).begin[bands.axis];
         if (box.begin[bands.axis] == box.end[bands.axis]) continue;
         decoder.seek(box);
         decoder.for_each(
             plane, planes, channel, channels, first,
-            Adder<T, Index>{&pending, sums, values, loader, cleared, inner > 1 ? pitch : 0});
+            Adder<T, Index>{&pending, sums, values, loader, cleared, inner > 1 ? pitch : 0, lead});
       }
       pending.add_to(sums);
 
       if (is_in_place) continue;
       for_each_run(0, cleared, [&](int64_t pixel, int64_t size) {
         for_each_vector<kLanesOf<Vec<Sum>>>(
-            0, size, [&](int64_t i, int count) TORCHPOOL_INLINE_LAMBDA {
-              prefetch_ahead_of(result + pixel * inner + i);
+            size, [&](int64_t i, int count) TORCHPOOL_INLINE_LAMBDA {
+              prefetch(result, pixel * inner + i + lead);
               store(result + pixel * inner + i, load<Vec<Sum>>(sums + pixel * pitch + i), count);
             });
       });
@@ -171,12 +153,11 @@ void scatter(const Geometry& g, const Bands& bands, const T* values, const void*
 
 }  // namespace
 
-void scatter_by_address(const Geometry& geometry, DType dtype, const void* values, const void* taps,
+void scatter_by_address(const Geometry& g, DType dtype, const void* values, const void* taps,
                         void* output) {
-  note_variant(Variant::Scatter);
-  const Geometry g = simplified(geometry);
+  note_variant([] {});
 
-  with_float_type(dtype, [&](auto element) {
+  with_addend_type(g, dtype, [&](auto element) {
     using T = decltype(element);
     const Bands bands(g, kIs16BitFloat<T>);
     with_index_type(bands.planes * g.input_volume() * g.inner, [&](auto index) {

@@ -63,7 +63,7 @@ TORCHPOOL_INLINE void unroll(const F& f) {
 }
 
 template <class V, class T>
-TORCHPOOL_INLINE V splat(T value) {
+TORCHPOOL_INLINE std::decay_t<V> splat(T value) {
   return static_cast<LaneOf<V>>(value) - V{};
 }
 
@@ -74,6 +74,9 @@ TORCHPOOL_INLINE V iota() {
 
 template <class V, class HalfVector>
 TORCHPOOL_INLINE V concatenate(HalfVector low, HalfVector high) {
+#ifdef __AVX2__
+  if constexpr (sizeof(V) == 32) return (V)_mm256_set_m128i((__m128i)high, (__m128i)low);
+#endif
   constexpr int half = kLanesOf<HalfVector>;
   return generate<V>([&](int i) { return i < half ? low[i] : high[i - half]; });
 }
@@ -125,6 +128,8 @@ TORCHPOOL_INLINE V select(M mask, V if_set, V if_clear) {
 #ifdef __AVX2__
   if constexpr (sizeof(V) == 32 && sizeof(LaneOf<V>) >= 4) {
     return (V)_mm256_blendv_ps((__m256)if_clear, (__m256)if_set, (__m256)mask);
+  } else if constexpr (sizeof(V) == 32) {
+    return (V)_mm256_blendv_epi8((__m256i)if_clear, (__m256i)if_set, (__m256i)mask);
   }
 #endif
   return (V)(((M)if_set & mask) | ((M)if_clear & ~mask));
@@ -133,6 +138,20 @@ TORCHPOOL_INLINE V select(M mask, V if_set, V if_clear) {
 template <class M, class V>
 TORCHPOOL_INLINE V keep(M mask, V v) {
   return (V)((M)v & mask);
+}
+
+template <class M>
+TORCHPOOL_INLINE bool is_all_ones(M mask) {
+  const M ones = ~M{};
+  return std::memcmp(&mask, &ones, sizeof(mask)) == 0;
+}
+
+// GCC would otherwise load a value again for each use.
+template <class V>
+TORCHPOOL_INLINE void keep_in_register([[maybe_unused]] V& v) {
+#ifdef __x86_64__
+  asm("" : "+x"(v));
+#endif
 }
 
 // `a` if either is NaN.
@@ -156,9 +175,9 @@ TORCHPOOL_INLINE BitsOf<V> either_is_nan(V a, V b) {
 template <class To, class From>
 TORCHPOOL_INLINE To convert(From v) {
 #ifdef __AVX2__
-  if constexpr (std::is_same_v<From, Vec<uint32_t>> && sizeof(To) == 16) {
-    const auto low = (__m256i)(v & 0xffff);
-    return (To)_mm_packus_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1));
+  if constexpr (std::is_same_v<From, Vec<uint16_t>> && sizeof(To) == 16) {
+    const auto low = (__m256i)(v & 0xff);
+    return (To)_mm_packus_epi16(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1));
   }
   if constexpr (std::is_same_v<From, Vec<uint32_t>> && sizeof(To) == 8) {
     const __m256i bytes = _mm256_shuffle_epi8((__m256i)v, _mm256_set1_epi32(0x0c080400));
@@ -189,9 +208,13 @@ TORCHPOOL_INLINE V load(const T* p) {
     return (V)_mm256_cvtepu16_epi32(load_raw<__m128i>(p));
   } else if constexpr (std::is_same_v<V, Vec<uint32_t>> && sizeof(T) == 1) {
     return (V)_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(load_raw<int64_t>(p)));
+  } else if constexpr (std::is_same_v<V, Vec<uint16_t>> && sizeof(T) == 1) {
+    return (V)_mm256_cvtepu8_epi16(load_raw<__m128i>(p));
 #else
   } else if constexpr (std::is_same_v<T, Half>) {
-    return generate<V>([p](int i) { return static_cast<float>(p[i]); });
+    return generate<V>([p](int i) {
+      return static_cast<float>(Half(load_raw<uint16_t>(p + i), Half::from_bits()));
+    });
 #endif
   } else {
     return convert<V>(load_raw<Vec<T, n>>(p));
@@ -206,15 +229,26 @@ __attribute__((noinline)) V load_first(const T* p, int64_t count) {
   return load<V>(elements);
 }
 
+// To nearest even, in the high half of each lane. A NaN here came from a bfloat16 or is the default
+// one. Its low bits are clear, so it survives.
+template <class V>
+TORCHPOOL_INLINE BitsOf<V> round_to_bfloat16(V v) {
+  const auto bits = (BitsOf<V>)v;
+  return bits + 0x7fff + ((bits >> 16) & 1);
+}
+
 // The lanes as elements of type T, rounded to nearest even.
 template <class T, class V>
 TORCHPOOL_INLINE auto narrow(V v) {
   using Halves = Vec<uint16_t, kLanesOf<V>>;
   if constexpr (std::is_same_v<T, BFloat16>) {
-    // A NaN here came from a bfloat16 or is the default one. Its low bits are clear, so it
-    // survives.
-    const auto bits = (BitsOf<V>)v;
-    return convert<Halves>((bits + 0x7fff + ((bits >> 16) & 1)) >> 16);
+    const auto bits = round_to_bfloat16(v) >> 16;
+#ifdef __AVX2__
+    return (Halves)_mm_packus_epi32(_mm256_castsi256_si128((__m256i)bits),
+                                    _mm256_extracti128_si256((__m256i)bits, 1));
+#else
+    return convert<Halves>(bits);
+#endif
   } else if constexpr (std::is_same_v<T, Half>) {
 #ifdef __AVX2__
     return (Halves)_mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT);
@@ -257,12 +291,12 @@ TORCHPOOL_INLINE void store(T* p, V v, int count = kLanesOf<V>) {
   }
 }
 
-// Calls f(start, count) for vectors that cover [begin, length). Only a run shorter than a vector
+// Calls f(start, count) for vectors that cover [0, length). Only a run shorter than a vector
 // has a partial one; otherwise the last is moved back to overlap its neighbour.
 template <int kLanes, class F>
-TORCHPOOL_INLINE void for_each_vector(int64_t begin, int64_t length, const F& f) {
+TORCHPOOL_INLINE void for_each_vector(int64_t length, const F& f) {
   const int count = std::min<int64_t>(length, kLanes);
-  for (int64_t start = begin; start < length; start += kLanes) {
+  for (int64_t start = 0; start < length; start += kLanes) {
     f(std::min(start, length - count), count);
   }
 }

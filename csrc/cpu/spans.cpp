@@ -1,22 +1,11 @@
 #include "cpu/spans.h"
 
 #include <algorithm>
-
-#include "cpu/types.h"
+#include <utility>
 
 namespace torchpool::cpu {
 
-int64_t Mapping::longest() const {
-  if (!transposed) return std::min(axis.kernel, ceil_div(axis.input, axis.dilation));
-  return axis.adaptive ? reach(1)
-                       : std::min(axis.output, ceil_div(axis.kernel, axis.cover_tap_step));
-}
-
-int64_t Mapping::reach(int64_t count) const {
-  if (axis.adaptive) return std::min(sources(), count * sources() / targets() + 2);
-  return std::min(sources(), transposed ? (count + axis.span() - 2) / axis.stride + 1
-                                        : (count - 1) * axis.stride + axis.span());
-}
+constexpr Span kEmptySpan{0, 0, kEmptyTap<int32_t>};
 
 SpanTable::SpanTable(const Mapping& mapping, int64_t tap_pitch, bool index_taps)
     : mapping_(mapping), tap_pitch_(tap_pitch), index_taps_(index_taps) {
@@ -33,8 +22,7 @@ bool SpanTable::is_clear_of_edges(int64_t begin) const {
   if (axis.adaptive) return false;
   const int64_t last = begin + size_ - 1;
   if (!mapping_.transposed) {
-    return begin * axis.stride >= axis.pad_before &&
-           last * axis.stride - axis.pad_before + axis.span() <= axis.input;
+    return axis.start(begin) >= 0 && axis.start(last) + axis.span() <= axis.input;
   }
   return begin >= axis.span() && last + axis.span() <= axis.input &&
          (last + axis.pad_before) / axis.stride < axis.output;
@@ -42,7 +30,7 @@ bool SpanTable::is_clear_of_edges(int64_t begin) const {
 
 bool SpanTable::seek(int64_t begin, int64_t size) {
   const Axis& axis = mapping_.axis;
-  if (size == size_) {
+  if (!std::exchange(is_cleared_, false) && size == size_) {
     const int64_t shift = begin - begin_;
     if (shift == 0) return false;
     // Along a long axis the same table serves again and again.
@@ -55,7 +43,7 @@ bool SpanTable::seek(int64_t begin, int64_t size) {
   }
   begin_ = begin;
   size_ = size;
-  spans_.assign(size + kVectorBytes, Span{0, 0, kEmptyTap});
+  spans_.assign(size + kMaxLanes, kEmptySpan);
   int64_t low = mapping_.sources(), high = 0;
   const auto record = [&](int64_t i, const auto& found) {
     if (found.count == 0) return;
@@ -75,6 +63,12 @@ bool SpanTable::seek(int64_t begin, int64_t size) {
     span.tap = (index_taps_ ? span.first : span.tap) * tap_pitch_;
   }
   return true;
+}
+
+void SpanTable::clear() {
+  std::fill(spans_.begin(), spans_.end(), kEmptySpan);
+  origin_ = extent_ = 0;
+  is_cleared_ = true;
 }
 
 void make_span_tables(const Geometry& geometry, bool transposed, SpanTable (&tables)[kAxes]) {

@@ -5,36 +5,27 @@
 #include <cstdint>
 #include <vector>
 
-#include "geometry.h"
+#include "cpu/types.h"
 
 namespace torchpool::cpu {
-
-// Stays negative whatever taps are added to it, so emptiness survives later passes.
-constexpr int32_t kEmptyTap = -(1 << 29);
-// Taps are 32-bit in the kernels, so larger volumes cannot have their indices found there.
-constexpr int64_t kMaxIndexedVolume = -int64_t{kEmptyTap};
 
 class Mapping {
  public:
   Mapping() = default;
   Mapping(const Axis& axis, bool transposed) : axis(axis), transposed(transposed) {}
 
-  int64_t sources() const { return transposed ? axis.output : axis.input; }
-  int64_t targets() const { return transposed ? axis.input : axis.output; }
+  int64_t sources() const { return axis.sources(transposed); }
+  int64_t targets() const { return axis.targets(transposed); }
   // Between the sources of one target.
   int64_t step() const { return transposed ? axis.cover_step : axis.dilation; }
   // Between neighbouring targets' kernels, or 0 if that varies.
   int64_t stride() const {
     return axis.adaptive || (transposed && axis.stride > 1) ? 0 : axis.stride;
   }
-  // With a stride: where target 0's kernel starts, padding included.
-  int64_t start() const {
-    return transposed ? axis.pad_before - axis.span() + 1 : -axis.pad_before;
-  }
 
   // Bounds on the sources of one target, and on the range that those of `targets` neighbours cover.
-  int64_t longest() const;
-  int64_t reach(int64_t targets) const;
+  int64_t longest() const { return axis.longest(transposed); }
+  int64_t reach(int64_t targets) const { return axis.reach(transposed, targets); }
 
   Axis axis;
   bool transposed = false;
@@ -56,6 +47,9 @@ class SpanTable {
   // Moves to these targets. Returns whether anything but the origin changed.
   bool seek(int64_t begin, int64_t size);
 
+  // Empties every span, until the next seek.
+  void clear();
+
   const Mapping& mapping() const { return mapping_; }
   int64_t begin() const { return begin_; }
   int64_t size() const { return size_; }
@@ -64,10 +58,6 @@ class SpanTable {
   int64_t extent() const { return extent_; }
   // Followed by enough empty spans to fill any vector.
   const Span* spans() const { return spans_.data(); }
-  // With a stride: where the kernel of spans()[i] starts, padding included.
-  int64_t start(int64_t i) const {
-    return mapping_.start() + (begin_ + i) * mapping_.stride() - origin_;
-  }
   // From the tap of one source to that of the next.
   int64_t tap_step() const { return tap_step_; }
   // What all taps lack.
@@ -78,7 +68,7 @@ class SpanTable {
 
   Mapping mapping_;
   int64_t tap_pitch_ = 0, tap_step_ = 0;
-  bool index_taps_ = false;
+  bool index_taps_ = false, is_cleared_ = false;
   int64_t begin_ = 0, size_ = 0, origin_ = 0, extent_ = 0;
   std::vector<Span> spans_;
 };

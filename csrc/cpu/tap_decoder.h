@@ -2,7 +2,9 @@
 #pragma once
 
 #include "cpu/loaders.h"
+#include "cpu/lookahead.h"
 #include "cpu/spans.h"
+#include "cpu/tap_parts.h"
 
 namespace torchpool::cpu {
 
@@ -81,17 +83,16 @@ class TapDecoder {
     const int64_t pixels = inner == 1 ? 1 : width, run = inner == 1 ? width : channels;
     const int64_t row_pitch = g_.axes[2].output * inner, rows = box_.end[1] - box_.begin[1];
     const uint64_t volume = g_.input_volume();
-    const Bounded loader{{}, g_.outer * g_.output_volume() * inner};
+    const Bounded loader{g_.outer * g_.output_volume() * inner};
     const void* const taps = taps_;
+    const int64_t lead = lead_of(inner, channels);
     const Index* const w_start = w.start.data();
     const uint32_t *const w_above = w.above.data(), *const w_below = w.below.data();
-    // tap = (z * kh + y) * kw + x, so what is linear in x, y and z is so in tap, tap / kw and z.
-    const uint32_t kh = kBytes ? g_.axes[1].kernel : 1, kw = kBytes ? g_.axes[2].kernel : 1;
-    const bool is_deep = g_.axes[0].kernel > 1;
-    const uint32_t by_kh = ceil_div(1 << 16, kh),
-                   by_kw = ceil_div(1 << 16, kw);  // Exact for bytes.
-    const Index per_tap = w.tap_pitch, per_row = h.tap_pitch - kw * w.tap_pitch;
-    const Index per_slab = d.tap_pitch - kh * h.tap_pitch;
+    const TapParts parts = kBytes
+                               ? TapParts(g_.axes[0].kernel, g_.axes[1].kernel, g_.axes[2].kernel)
+                               : TapParts(1, 1, 1);
+    const auto to_index = parts.weights(d.tap_pitch, h.tap_pitch, w.tap_pitch);
+    const auto to_fields = parts.weights<uint32_t>(1 << field(0), 1 << field(1), 1);
 
     for (int64_t p = 0; p < planes; ++p) {
       for (int64_t z = 0; z < box_.end[0] - box_.begin[0]; ++z) {
@@ -116,15 +117,9 @@ class TapDecoder {
                   return kWVaries ? v + load_raw<decltype(v)>(along_w + i) : v;
                 };
                 const Small tap = load.template get<Small>(static_cast<const uint8_t*>(taps), at);
-                const Small row = tap * by_kw >> 16;
-                Small packed = tap + row * ((1 << field(1)) - kw);
-                Indices index = at_w(start, w_start) + convert<Indices>(tap) * per_tap +
-                                convert<Indices>(row) * per_row;
-                if (is_deep) {
-                  const Small depth = row * by_kh >> 16;
-                  packed += depth * ((1 << field(0)) - (kh << field(1)));
-                  index += convert<Indices>(depth) * per_slab;
-                }
+                prefetch(static_cast<const uint8_t*>(taps), at + lead);
+                const Small packed = parts.weigh(tap, to_fields);
+                const Indices index = at_w(start, w_start) + parts.weigh(tap, to_index);
                 const auto is_real = ((at_w(above, w_above) + packed) &
                                       (at_w(below, w_below) - packed) & kGuards) == kGuards;
                 f(at, i, count, index, (Indices)convert<decltype(as_signed(index))>(is_real));

@@ -1,29 +1,32 @@
-// A record of which kernels have run, so that tests can tell that they reach them all.
+// A record of which compiled kernels have run, so that tests can tell that they reach them all.
 #pragma once
 
 #include <atomic>
-#include <cstdint>
-
-#include "cpu/plan.h"
+#include <typeinfo>
+#include <utility>
 
 namespace torchpool::cpu {
 
-// Kernels beside those of a Method.
-enum class Variant { SmallPlanes = 8, SharedWindow, FilledPlanes, Scatter, Scalar };
+struct Variant {
+  static inline Variant* first = nullptr;
 
-// In the order of Method, then of Variant.
-constexpr const char* kVariantNames[] = {
-    "direct", "strided",      "permuted",      "gathered",      "wide",    "doubling", "blocked",
-    "scan",   "small planes", "shared window", "filled planes", "scatter", "scalar"};
-static_assert(static_cast<int>(Variant::SmallPlanes) == static_cast<int>(Method::Scan) + 1);
+  explicit Variant(const std::type_info& tag) : tag(tag), next(std::exchange(first, this)) {}
 
-inline std::atomic<uint32_t> variants_used{0};
+  const std::type_info& tag;
+  Variant* const next;
+  std::atomic<bool> has_run{false};
+};
 
-template <class MethodOrVariant>
-void note_variant(MethodOrVariant variant) {
-  const uint32_t bit = 1u << static_cast<int>(variant);
+// Joins the list when the module is loaded.
+template <class Tag>
+inline Variant variant_of{typeid(Tag)};
+
+// Call with an empty lambda, whose type names the calling function and its template arguments.
+template <class Tag>
+void note_variant(Tag) {
+  std::atomic<bool>& has_run = variant_of<Tag>.has_run;
   // Reading first keeps threads from fighting over the line.
-  if (!(variants_used.load(std::memory_order_relaxed) & bit)) variants_used |= bit;
+  if (!has_run.load(std::memory_order_relaxed)) has_run = true;
 }
 
 }  // namespace torchpool::cpu

@@ -1,16 +1,13 @@
-#include "cpu/plan.h"
+#include "cpu/passes/plan.h"
 
 #include <algorithm>
 #include <cmath>
 
 #include "cpu/parallel.h"
-#include "cpu/types.h"
+#include "cpu/streaming.h"
 
 namespace torchpool::cpu {
 namespace {
-
-constexpr int kW = kAxes - 1;
-constexpr int kInner = kAxes;
 
 constexpr double kScratchBytes = 256 << 10;    // A tile's states between passes, well inside L2.
 constexpr double kPlaneGroupBytes = 16 << 10;  // Small planes go through the passes inside L1.
@@ -35,29 +32,20 @@ struct Choice {
 Choice choose_planar(const Problem& problem, double rows, bool reduces_w_alone) {
   const Mapping w = problem.mapping(kW);
   const double lanes = problem.lanes, targets = w.targets(), longest = w.longest();
-  const double columns = std::ceil(targets / lanes), span = w.axis.span();
-  const double read = problem.read_cost, merge = problem.merge_cost, store = store_cost(problem);
-  const auto per_column = [&](double steps, double cost) {
-    return columns * (rows * steps * cost + store);
+  const double read = problem.read_cost;
+  const auto by_columns = [&](double fetch) {
+    return std::ceil(targets / lanes) * (longest * (read + fetch) + 2 * store_cost(problem));
   };
-  const bool is_short = longest <= kMaxChain;
+  const bool has_columns = reduces_w_alone && longest <= kMaxChain;
 
-  Choice best{Method::Gathered, is_short ? per_column(longest, read + 4 * lanes) : HUGE_VAL};
-  best.consider(is_short && w.transposed && w.axis.dilation == 1 &&
-                    (!w.axis.adaptive || w.sources() <= w.targets()),
-                Method::Permuted, per_column(longest, read + 2));
-  const double loop = w.axis.kernel > 5 || w.step() > 1 ? 3 : 0;
-  best.consider(w.axis.kernel <= kMaxChain && w.stride() >= 1 &&
-                    w.stride() <= max_lane_stride(problem.lanes, kVectorBytes),
-                Method::Strided, per_column(w.axis.kernel, read + w.stride() - 1 + loop));
-  if (!problem.is_separable) return best;
   // Always possible, with one lane at work.
-  best.consider(true, Method::Blocked, targets * (rows * longest * (read + 6) + 60));
+  Choice best{Method::Blocked, targets * (rows * longest * (read + 6) + 60)};
   best.consider(w.step() == 1, Method::Wide,
                 targets * (rows * (std::ceil(longest / lanes) * read + 12) + 20));
-  best.consider(reduces_w_alone && w.stride() == 1 && span <= 4.0 * w.sources(), Method::Doubling,
-                columns * (read + 3 * store) +
-                    (targets + span) / lanes * 1.5 * std::log2(w.axis.kernel) * merge);
+  best.consider(has_columns, Method::Gathered, by_columns(3 * lanes));
+  best.consider(has_columns && w.transposed && w.axis.dilation == 1 &&
+                    (!w.axis.adaptive || w.sources() <= w.targets()),
+                Method::Permuted, by_columns(4));
   return best;
 }
 
@@ -83,15 +71,14 @@ Choice choose(const Problem& problem, int first, int last) {
   Choice best{is_direct ? Method::Direct : Method::Blocked,
               targets * (terms * cost + store + (terms <= kMaxUnrolledTerms ? 0 : 2 * terms + 20))};
   const Mapping axis = problem.mapping(last);
-  best.consider(problem.is_separable && first == last && (axis.step() == 1 || axis.stride() == 1),
-                Method::Scan,
+  best.consider(first == last && (axis.step() == 1 || axis.stride() == 1), Method::Scan,
                 targets * ((2.0 * axis.sources() / axis.targets() + 1) * (cost + 2) + store +
                            2 * problem.merge_cost + 4));
   return best;
 }
 
-Step make_step(int first, int last, Method method) {
-  Step step{{}, method};
+Step make_step(int first, int last, Choice choice) {
+  Step step{{}, choice.method, choice.cost};
   for (int a = first; a <= last; ++a) step.reduces[a] = true;
   return step;
 }
@@ -99,7 +86,11 @@ Step make_step(int first, int last, Method method) {
 // The first pass reduces W and maybe more, which keeps ties in row-major order. Any axis before
 // those gets a pass of its own.
 void choose_steps(const Problem& problem, Plan& plan) {
-  if (problem.divides_sources) plan.steps[plan.step_count++] = {{}, Method::Direct};
+  if (problem.is_one_pass) {
+    plan.steps[plan.step_count++] = make_step(0, kW, {Method::Direct, 1});
+    return;
+  }
+  if (problem.divides_sources()) plan.steps[plan.step_count++] = {{}, Method::Direct};
   const Plan start = plan;
   double least = HUGE_VAL, rows = 1;
   for (int first = kW; first >= 0; --first) {
@@ -110,23 +101,25 @@ void choose_steps(const Problem& problem, Plan& plan) {
     for (int a = first, last = kW; a >= 0; last = --a) {
       if (last < kW && problem.geometry.passes_through(a)) continue;
       const Choice choice = choose(problem, a, last);
-      candidate.steps[candidate.step_count++] = make_step(a, last, choice.method);
+      candidate.steps[candidate.step_count++] = make_step(a, last, choice);
       cost += choice.cost;
     }
-    if (cost <= least || !problem.is_separable) least = cost, plan = candidate;
+    if (cost <= least) least = cost, plan = candidate;
   }
   // Where lanes along W are costly, a sum shrinks D and H first.
   const Mapping d = problem.mapping(0), h = problem.mapping(1), w = problem.mapping(kW);
-  if (!problem.is_planar() || !problem.is_sum || problem.transposed) return;
+  if (!problem.is_planar() || !problem.divides || problem.transposed) return;
   const Choice along_w = choose_planar(problem, 1, true);
   const double terms = static_cast<double>(d.longest()) * h.longest();
-  const double cost = ceil_div(w.sources(), problem.lanes) * (terms * problem.read_cost + 20) +
-                      (terms > kMaxDirectTerms ? 200 : 0) + along_w.cost;
-  if (along_w.method != Method::Strided && terms <= kMaxChain * 16 &&
-      cost * d.targets() * h.targets() < least) {
+  const bool is_direct = terms <= kMaxDirectTerms;
+  const Choice along_dh{is_direct ? Method::Direct : Method::Blocked,
+                        ceil_div(w.sources(), problem.lanes) * (terms * problem.read_cost + 20) +
+                            (is_direct ? 0 : 200)};
+  if (terms <= kMaxChain * 16 &&
+      (along_dh.cost + along_w.cost) * d.targets() * h.targets() < least) {
     plan.step_count = 2;
-    plan.steps[0] = make_step(0, 1, terms > kMaxDirectTerms ? Method::Blocked : Method::Direct);
-    plan.steps[1] = make_step(kW, kW, along_w.method);
+    plan.steps[0] = make_step(0, 1, along_dh);
+    plan.steps[1] = make_step(kW, kW, along_w);
   }
 }
 
@@ -193,7 +186,7 @@ void choose_tile(const Problem& problem, Plan& plan) {
     const double size = footprint(problem, tile);
     const bool is_urgent =
         (plan.step_count > 1 && size * problem.state_bytes > 4 * kScratchBytes) || size > total / 8;
-    const double most_penalty = is_urgent ? 1.6 : 1.2;
+    const double most_penalty = is_urgent ? 1.3 : 1.2;
     double least = most_penalty;
     for (int dim = 0; dim <= kInner; ++dim) {
       Extents cut = tile;
@@ -218,6 +211,9 @@ Plan make_plan(const Problem& problem) {
   Plan plan;
   choose_steps(problem, plan);
   choose_tile(problem, plan);
+  plan.streams = pays_to_stream(problem, problem.element_bytes) && !problem.geometry.index_taps &&
+                 plan.steps[plan.step_count - 1].method == Method::Direct &&
+                 plan.tile.length[kInner] * problem.element_bytes % kLineBytes == 0;
   return plan;
 }
 

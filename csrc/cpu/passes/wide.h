@@ -1,9 +1,9 @@
 // Lanes along each window's rows, for wide windows that hardly overlap, such as global ones.
 #pragma once
 
-#include "cpu/access.h"
 #include "cpu/parallel.h"
-#include "cpu/pass.h"
+#include "cpu/passes/access.h"
+#include "cpu/passes/pass.h"
 #include "cpu/variants.h"
 
 namespace torchpool::cpu {
@@ -60,11 +60,11 @@ TORCHPOOL_INLINE typename R::State merge_run(typename R::State state, const Read
   while (count >= kLanes) state = R::merge(state, next(Contiguous{}));
   if (count == 0) return state;
   const auto is_real = (Bits)(as_signed(iota<Bits>()) < as_signed(splat<Bits>(count)));
-  return R::merge(state, R::only(is_real, next(Bounded{{}, reader.end})));
+  return R::merge(state, R::only(is_real, next(Bounded{reader.end})));
 }
 
 // A window's rows are cut into chunks, which threads share if they have nothing else to do.
-constexpr int64_t kChunk = 4 * kParallelElements;
+constexpr int64_t kWideChunk = 4 * kParallelElements;
 
 template <class R, class Reader>
 __attribute__((noinline)) typename R::State reduce_long_window(typename R::State start,
@@ -75,7 +75,8 @@ __attribute__((noinline)) typename R::State reduce_long_window(typename R::State
   const auto reduce_chunk = [&](const Term& term, int64_t begin, Lookahead& shared_ahead) {
     Lookahead own = shared_ahead;
     auto total = R::to_total(start);
-    for (const int64_t end = std::min(begin + kChunk, span.count); begin < end; begin += kBlock) {
+    for (const int64_t end = std::min(begin + kWideChunk, span.count); begin < end;
+         begin += kBlock) {
       const auto part = merge_run<R>(start, reader, own, source + term.offset + begin,
                                      term.tap + span.tap + begin, std::min(kBlock, end - begin));
       total = R::merge(total, R::to_total(part));
@@ -86,16 +87,16 @@ __attribute__((noinline)) typename R::State reduce_long_window(typename R::State
   auto total = R::to_total(start);
   for (int r = 0; r < row.count; ++r) {
     const Term term = row.terms[r];
-    if (span.count <= kChunk) {
+    if (span.count <= kWideChunk) {
       total = R::merge(total, reduce_chunk(term, 0, ahead));
       continue;
     }
-    note_variant(Variant::SharedWindow);
-    std::vector<typename R::Total> parts(ceil_div(span.count, kChunk), total);
+    if constexpr (kIsTensor<Reader>) note_variant([] {});
+    std::vector<typename R::Total> parts(ceil_div(span.count, kWideChunk), total);
     parallel_for(parts.size(), 1, [&](int64_t begin, int64_t end) {
-      const auto* const first = reader.data + source + term.offset + begin * kChunk;
+      const auto* const first = reader.data + source + term.offset + begin * kWideChunk;
       Lookahead own{reinterpret_cast<uintptr_t>(first) + kLeadBytes, R::kLanes * sizeof(*first)};
-      for (int64_t i = begin; i < end; ++i) parts[i] = reduce_chunk(term, i * kChunk, own);
+      for (int64_t i = begin; i < end; ++i) parts[i] = reduce_chunk(term, i * kWideChunk, own);
     });
     for (const auto& part : parts) total = R::merge(total, part);
   }
@@ -111,7 +112,7 @@ TORCHPOOL_INLINE typename R::State reduce_wide_window(const Reader& reader, Look
   // The first tap stands unless some element beats the lowest value.
   state = R::term({state.value, typename R::Bits{}},
                   splat<typename R::Bits>(row.terms[0].tap + span.tap));
-  if (row.count * (span.count + R::kLanes) > (R::kIsSum ? kMaxChain * R::kLanes : kChunk)) {
+  if (row.count * (span.count + R::kLanes) > (R::kIsSum ? kMaxChain * R::kLanes : kWideChunk)) {
     Lookahead copy = ahead;  // Keeps `ahead` in registers.
     state = reduce_long_window<R>(state, reader, copy, row, source, span);
     ahead = copy;
@@ -132,7 +133,7 @@ int64_t reduce_small_planes(const Pass& pass, const Reader reader, const Writer<
                             Lookahead& ahead) {
   using Bits = typename R::Bits;
   constexpr int kLanes = R::kLanes, kTogether = std::min(kLanes, 4);
-  const Span span = pass.span(2, 0);
+  const Span span = pass.span(kW, 0);
   if (pass.target.plane != 1 || pass.terms.size() != 1 || span.count == 0 ||
       span.count > 32 * kLanes)
     return 0;
@@ -141,8 +142,8 @@ int64_t reduce_small_planes(const Pass& pass, const Reader reader, const Writer<
   const int64_t last = (span.count - 1) / kLanes * kLanes;
   const auto is_real = (Bits)(as_signed(iota<Bits>()) < as_signed(splat<Bits>(span.count - last)));
   const Bits first_tap = iota<Bits>() + splat<Bits>(row.terms[0].tap + span.tap);
-  const auto scale = writer.scale(splat<typename R::V>(row.divisor * pass.divisor(2, 0)));
-  note_variant(Variant::SmallPlanes);
+  const auto scale = writer.scale(splat<typename R::V>(row.divisor * pass.divisor(kW, 0)));
+
   Lookahead together{ahead.next, ahead.step * kTogether};
   int64_t plane = 0;
   for (; plane + kLanes <= pass.planes &&
@@ -170,11 +171,15 @@ int64_t reduce_small_planes(const Pass& pass, const Reader reader, const Writer<
     writer.write(plane, merge_lanes<R>(states), scale, kLanes);
   }
   ahead.next = together.next;
+  if constexpr (kIsTensor<Reader>) {
+    if (plane > 0) note_variant([] {});
+  }
   return plane;
 }
 
 template <class R, class Reader>
 void reduce_wide(const Pass& pass, const Reader reader, const Writer<R> writer) {
+  note_variant([] {});
   // Adjacent targets are finished together, even across rows and planes.
   typename R::State states[R::kLanes] = {};
   typename R::Lane divisors[R::kLanes] = {};
@@ -185,15 +190,15 @@ void reduce_wide(const Pass& pass, const Reader reader, const Writer<R> writer) 
     writer.write(next_target - pending, merge_lanes<R>(states),
                  writer.scale(load<typename R::V>(divisors)), pending);
   };
-  const Span* const spans = pass.table[2]->spans();
+  const Span* const spans = pass.table[kW]->spans();
   for (int64_t plane = reduce_small_planes(pass, reader, writer, ahead); plane < pass.planes;
        ++plane) {
     for (const Row& row : pass.rows) {
-      for (int64_t x = 0; x < pass.length[2]; ++x) {
+      for (int64_t x = 0; x < pass.length[kW]; ++x) {
         const int64_t target = plane * pass.target.plane + row.target + x;
         if (pending == R::kLanes || (pending > 0 && target != next_target)) finish(), pending = 0;
         const int64_t source = plane * pass.source.plane + spans[x].first;
-        if constexpr (R::kDivides) divisors[pending] = row.divisor * pass.divisor(2, x);
+        if constexpr (R::kDivides) divisors[pending] = row.divisor * pass.divisor(kW, x);
         states[pending++] = reduce_wide_window<R>(reader, ahead, row, source, spans[x]);
         next_target = target + 1;
       }

@@ -3,23 +3,22 @@
 
 #include <c10/util/FunctionRef.h>
 
-#include "cpu/pass.h"
-#include "cpu/plan.h"
-#include "kernels.h"
+#include "cpu/passes/pass.h"
+#include "cpu/passes/plan.h"
 
 namespace torchpool::cpu {
 
 class Tiles {
  public:
-  Tiles(const Problem& problem, const Plan& plan, const Source& source, const Divisor* divisor);
+  Tiles(const Problem& problem, const Plan& plan);
 
-  static int64_t count(const Problem& problem, const Plan& plan, const Source& source);
+  static int64_t count(const Problem& problem, const Plan& plan);
 
   // Visits tiles [begin, end), alike ones together. `visit` is told if the passes were laid anew.
   void for_each(int64_t begin, int64_t end, c10::function_ref<void(bool)> visit);
 
   // Points the passes' lookaheads at the current tile.
-  void aim(const void* output, int element_size);
+  void aim();
 
   Pass passes[Plan::kMaxSteps];
   // Of the current tile's first element.
@@ -30,20 +29,27 @@ class Tiles {
   // Whether step s takes a planar tile's W for its channels.
   bool has_w_as_channels(int s) const;
   // W's share of the divisor in step s, or an empty vector.
-  const std::vector<double>& w_divisors(int s) const { return divisors_of(s)[kAxes - 1]; }
+  const std::vector<double>& w_divisors(int s) const { return divisors_of(s)[kW]; }
 
  private:
   using Divisors = std::vector<double>[kAxes];
 
+  // The memory to fetch while the current tile is worked on.
+  struct Reach {
+    uintptr_t first;
+    int64_t bytes;
+  };
+
+  Reach reach(bool of_sources) const;
   const Divisors& divisors_of(int s) const;
+  bool seek(int64_t place, const int64_t* along);
   void list_divisors(int a);
   void lay_out_passes();
-  double turns(const Pass& pass, Method method) const;
+  double turns(int s) const;
 
   const Problem& problem_;
   const Plan& plan_;
-  const Source source_;
-  const Divisor* divisor_;
+
   Pitches source_pitches_, target_pitches_;
   SpanTable tables_[kAxes];
   Divisors source_divisors_, target_divisors_, no_divisors_;

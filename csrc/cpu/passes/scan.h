@@ -3,8 +3,9 @@
 // nothing is ever subtracted: an infinity leaves with its window, and no digits are lost.
 #pragma once
 
-#include "cpu/access.h"
-#include "cpu/plan.h"
+#include "cpu/passes/access.h"
+#include "cpu/passes/plan.h"
+#include "cpu/variants.h"
 
 namespace torchpool::cpu {
 
@@ -27,6 +28,7 @@ __attribute__((noinline)) void scan(const Pass& pass, int axis, const Strand<R>*
   using State = typename R::State;
   using Bits = typename R::Bits;
   constexpr int n = kStrands<R>;
+  note_variant([] {});
   constexpr bool kIsTotal = !std::is_same_v<Running, State>;
   const auto narrowed = [](Running running) TORCHPOOL_INLINE_LAMBDA {
     if constexpr (kIsTotal) {
@@ -53,7 +55,7 @@ __attribute__((noinline)) void scan(const Pass& pass, int axis, const Strand<R>*
       const int64_t at = block * source_pitch + j * step.offset;
       const Bits tap = splat<Bits>(j * step.tap);
       // The next strands usually lie beside these.
-      if constexpr (std::is_same_v<Reader, TensorReader<R>>) {
+      if constexpr (kIsTensor<Reader>) {
         Lookahead{reinterpret_cast<uintptr_t>(reader.data + at + sources[0]) + 256}.advance<2>();
       }
       unroll<n>([&](int s) TORCHPOOL_INLINE_LAMBDA {
@@ -127,7 +129,7 @@ void reduce_scan(const Pass& pass, const Reader& reader, const Writer<R>& writer
   const auto run = [&] {
     // One careful kernel serves both rare cases.
     if (pass.channels < R::kLanes || (R::kIsSum && longest > kMaxChain)) {
-      scan<typename R::Total>(pass, axis, strands, suffixes.get(), Bounded{{}, reader.end}, reader,
+      scan<typename R::Total>(pass, axis, strands, suffixes.get(), Bounded{reader.end}, reader,
                               writer);
     } else {
       scan<State>(pass, axis, strands, suffixes.get(), Contiguous{}, reader, writer);
@@ -143,7 +145,7 @@ void reduce_scan(const Pass& pass, const Reader& reader, const Writer<R>& writer
         };
         const auto divisor =
             splat<typename R::V>(R::kDivides ? pass.divisor(a, i) * pass.divisor(b, j) : 1);
-        for_each_vector<R::kLanes>(0, pass.channels, [&](int64_t channel, int) {
+        for_each_vector<R::kLanes>(pass.channels, [&](int64_t channel, int) {
           strands[n++] = {divisor * channel_divisor<R>(pass, channel),
                           offset(pass.source) + channel, offset(pass.target) + channel};
           if (n == kStrands<R>) run(), n = 0;

@@ -1,6 +1,15 @@
-#include "cpu/pass.h"
+#include "cpu/passes/pass.h"
 
 namespace torchpool::cpu {
+
+void Pass::take_w_as_channels() {
+  channels = length[kW];
+  for (int a = kW; a > 0; --a) {
+    length[a] = length[a - 1], table[a] = table[a - 1], divisors[a] = divisors[a - 1];
+    source.axis[a] = source.axis[a - 1], target.axis[a] = target.axis[a - 1];
+  }
+  length[0] = 1, table[0] = nullptr, divisors[0] = nullptr;
+}
 
 void Pass::list_rows() {
   const auto total = [this](int a) {
@@ -29,23 +38,10 @@ void Pass::list_rows() {
   }
 }
 
-std::optional<Shift> Pass::shift_between_rows(int64_t i, int64_t j) const {
-  const Row &a = rows[i], &b = rows[j];
-  if (a.count != b.count || a.divisor != b.divisor) return std::nullopt;
-  Shift shift{0, b.target - a.target, 0};
-  for (int r = 0; r < a.count; ++r) {
-    const Shift next{b.terms[r].offset - a.terms[r].offset, shift.target,
-                     b.terms[r].tap - a.terms[r].tap};
-    if (r > 0 && next != shift) return std::nullopt;
-    shift = next;
-  }
-  return shift;
-}
-
 std::optional<Shift> Pass::shift_between_pixels(int64_t i, int64_t j) const {
-  const Span a = span(2, i), b = span(2, j);
-  if (a.count != b.count || divisor(2, i) != divisor(2, j)) return std::nullopt;
-  return Shift{(b.first - a.first) * source.axis[2], (j - i) * target.axis[2], b.tap - a.tap};
+  const Span a = span(kW, i), b = span(kW, j);
+  if (a.count != b.count || divisor(kW, i) != divisor(kW, j)) return std::nullopt;
+  return Shift{(b.first - a.first) * source.axis[kW], (j - i) * target.axis[kW], b.tap - a.tap};
 }
 
 }  // namespace torchpool::cpu

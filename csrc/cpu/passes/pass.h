@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "cpu/lookahead.h"
-#include "cpu/segments.h"
+#include "cpu/passes/segments.h"
 #include "cpu/spans.h"
 
 namespace torchpool::cpu {
@@ -53,10 +53,12 @@ struct Pass {
                     : Term{};
   }
 
+  // For a planar tile whose W passes through. Its rows become pixels.
+  void take_w_as_channels();
+
   // Fills `rows` and `terms` from the D and H axes.
   void list_rows();
 
-  std::optional<Shift> shift_between_rows(int64_t i, int64_t j) const;
   std::optional<Shift> shift_between_pixels(int64_t i, int64_t j) const;
 };
 
