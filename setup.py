@@ -1,6 +1,5 @@
 """Builds the operators, one CPU back end for each instruction set, and the CUDA back end."""
 
-import platform
 import sys
 from pathlib import Path
 
@@ -8,7 +7,7 @@ import torch
 from setuptools import Extension, setup
 from torch.utils.cpp_extension import BuildExtension, CppExtension, CUDAExtension
 
-from build_support import backend, cuda
+from build_support import backend, cpu, cuda
 
 TORCH = str(torch.__version__)
 if not backend.OLDEST_TORCH <= tuple(map(int, TORCH.split(".")[:2])) < backend.TOO_NEW_TORCH:
@@ -19,9 +18,6 @@ CSRC = Path("csrc")
 FLAGS = ["-g0", "-fvisibility=hidden"]
 # Without OpenMP, at::parallel_for is silently serial. Apple's compiler lacks the flag.
 OPENMP = [] if sys.platform == "darwin" else ["-fopenmp"]
-INSTRUCTION_SETS = {"baseline": []}
-if platform.machine() == "x86_64":
-    INSTRUCTION_SETS["avx2"] = ["-mavx2", "-mfma", "-mf16c"]
 
 
 def files(*patterns: str) -> list[str]:
@@ -77,7 +73,7 @@ setup(
         extension("_C", files("bindings.cpp", "ops/*.cpp"), ["-O2"]),
         *(
             extension(f"_cpu_{isa}", files("cpu/**/*.cpp"), KERNEL_FLAGS + flags)
-            for isa, flags in INSTRUCTION_SETS.items()
+            for isa, flags in cpu.INSTRUCTION_SETS.items()
         ),
         *([cuda_extension()] if CUDA_ARCHS else []),
     ],

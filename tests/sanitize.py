@@ -1,11 +1,11 @@
 """Builds the CPU kernels with AddressSanitizer and UBSan, and runs the kernel tests on them.
 
-It tests the instruction set in use; ATEN_CPU_CAPABILITY=default builds several times quicker.
- AddressSanitizer serves torch's allocations too, so the byte
-after every tensor's storage is poisoned.
+It tests the instruction set in use; ATEN_CPU_CAPABILITY=default builds quicker. AddressSanitizer
+serves torch's allocations too, so the byte after every tensor's storage is poisoned.
 """
 
 import os
+import runpy
 import shutil
 import subprocess
 import sys
@@ -25,11 +25,11 @@ FLAGS = [
     *["-fsanitize=address,undefined", "-fno-sanitize-recover=all"],
     # Checks on the locals of inlined lambdas would make the build take ten times as long.
     *["-fno-sanitize-address-use-after-scope", "-fno-sanitize=null,pointer-overflow,object-size"],
-    *(["-mavx2", "-mfma", "-mf16c"] if ISA == "avx2" else []),
+    *runpy.run_path(ROOT / "build_support" / "cpu.py")["INSTRUCTION_SETS"][ISA],
     f"-DTORCH_EXTENSION_NAME=_cpu_{ISA}",
     *(f"-I{path}" for path in [ROOT / "csrc", sysconfig.get_path("include"), *include_paths()]),
 ]
-TESTS = ["test_properties.py", "test_operators.py", "test_hard_cases.py"]
+TESTS = ["test_cpu_kernels.py", "test_properties.py", "test_operators.py", "test_hard_cases.py"]
 
 
 def gcc(*arguments):
@@ -41,8 +41,11 @@ def build():
     package = shutil.copytree(
         Path(torchpool.__file__).parent, BUILD / "torchpool", dirs_exist_ok=True
     )
-    sources = sorted((ROOT / "csrc" / "cpu").glob("*.cpp"))
-    objects = [BUILD / f"{source.stem}.o" for source in sources]
+    # The slowest to compile go first.
+    sources = sorted(
+        (ROOT / "csrc" / "cpu").rglob("*.cpp"), key=lambda s: not s.name.startswith(("max", "avg"))
+    )
+    objects = [BUILD / f"{source.parent.name}_{source.stem}.o" for source in sources]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         list(pool.map(lambda source, to: gcc(*FLAGS, "-c", source, "-o", to), sources, objects))
     (module,) = package.glob(f"_cpu_{ISA}.*so")
@@ -57,15 +60,8 @@ def main():
     environment |= {"LD_PRELOAD": " ".join(runtimes), "PYTHONPATH": str(BUILD)}
     environment["ASAN_OPTIONS"] = "detect_leaks=0:allocator_may_return_null=1"
     tests = [ROOT / "tests" / name for name in TESTS]
-    command = [
-        sys.executable,
-        "-m",
-        "pytest",
-        "-q",
-        "--capture=sys",
-        "-m",
-        "not integration and not cuda",
-    ]
+    command = [sys.executable, "-m", "pytest", "-q", "-n", "auto", "--capture=sys"]
+    command += ["-m", "not integration and not cuda"]
     return subprocess.call([*command, *tests], cwd=BUILD, env=environment)
 
 
