@@ -14,6 +14,7 @@ from support import assert_equal, channels_last, with_gradient
 
 import torchpool.functional as P
 
+BITS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 BATCH = 2000  # Hypothesis slows down as it remembers more cases.
 CASES = int(os.environ.get("TORCHPOOL_TEST_CASES", BATCH))
 drawn = partial(settings, suppress_health_check=list(HealthCheck), database=None)
@@ -93,7 +94,7 @@ def test_the_gradient_is_the_adjoint(case, device):
 def assert_same_for_any_thread_count(compute):
     def bits(threads):
         torch.set_num_threads(threads)
-        return [t.contiguous().flatten().view(torch.uint8) for t in compute()]
+        return [t.view(BITS[t.element_size()]) for t in compute()]
 
     before = torch.get_num_threads()
     try:
