@@ -21,6 +21,7 @@ from support import (
 # How each tensor lies in memory. "blocked" is named by a layout string, the others by strides.
 MEMORY = ["contiguous", "channels_last", "slice", "channels_last_slice", "gaps", "blocked"]
 SPECIALS = [math.nan, -math.nan, math.inf, -math.inf, -0.0]
+DIVISORS = [{}, {"count_include_pad": False}, {"divisor_override": 50}]
 
 
 @dataclass
@@ -109,8 +110,16 @@ def cases(
     divisor = {}
     if one_of(False, False, False, True):
         options = {"output_size": [one_of(1, 1, 2, 3, 7, None, n + 3) for n in lengths]}
+    elif rank > 1 and one_of(False, False, False, True):
+        # Common windows have kernels of their own.
+        kernel, stride, before = one_of((2, 2, 0), (3, 2, 0), (3, 2, 1), (3, 1, 1))
+        options = {"kernel_size": kernel, "stride": stride, "ceil_mode": one_of(False, True)}
+        options["padding"] = [
+            (before, max(one_of(before, 0, 1), kernel - n - before)) for n in lengths
+        ]
+        divisor = one_of(*DIVISORS)
     else:
-        # Common windows have kernels of their own, and are the same along every axis.
+
         def per_axis(values):
             return [one_of(*values(n)) for n in lengths]
 
@@ -130,7 +139,7 @@ def cases(
                 padding.append((before, max(one_of(0, min(before, 9), 4), span - n - before)))
         options = {"kernel_size": kernel, "stride": stride, "dilation": dilation}
         options |= {"padding": padding, "ceil_mode": one_of(False, True)}
-        divisor = one_of({}, {"count_include_pad": False}, {"divisor_override": 50})
+        divisor = one_of(*DIVISORS)
     special = st.tuples(st.sampled_from(SPECIALS), st.sampled_from([2e-4, 0.01, 0.2, 1.0]))
     return Case(
         lengths,

@@ -4,12 +4,13 @@ import importlib
 import math
 import re
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
 import torch.nn.functional as F
 from cases import Case, check_against_reference
-from support import ALL_TYPES, assert_equal, channels_last, sample, with_gradient
+from support import ALL_TYPES, assert_equal, assert_rounded, channels_last, sample, with_gradient
 
 import torchpool
 import torchpool.functional as P
@@ -27,13 +28,17 @@ def adaptive(lengths, size, **more):
 PIXELS = {"channels": 35, "memory": "channels_last"}
 FEW_PIXELS = {"channels": 3, "memory": "channels_last"}
 NANS = [(math.nan, 0.05), (-0.0, 0.3)]
+SQUARES = [(2, 2, 0), (3, 2, 0), (3, 2, 1), (3, 1, 1)]
 CASES = [
+    # Strips.
+    *(sliding([7, 41], *square) for square in SQUARES),
+    sliding([4, 5, 9], 2, 2),
     # Staged.
-    *(sliding([7, 41], 3, [2, stride], 1) for stride in range(1, 6)),
+    *(sliding([7, 41], 3, [3, stride], 1) for stride in range(1, 6)),
     sliding([6, 9], 5, 1, 2),
     sliding([6, 9], 5, 1, 2, specials=NANS),
     sliding([17, 18], 16),
-    sliding([6, 9], 2, 2),
+    sliding([6, 9], [1, 2], [1, 2]),
     sliding([6, 20], 3, 3),
     # Direct. These windows have from 0 to 9 real taps, alone or in a pass before or after another.
     sliding([19], 9, 2, 18, 2, **PIXELS),
@@ -86,6 +91,37 @@ def test_every_kernel_matches_the_reference(take_variants):
         # Its vectors of 8-byte types have two lanes, and no pixel is narrower than that.
         missed = [name for name in missed if not re.search(r"Bounded, \S*<(double|long)", name)]
     assert missed == []
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("square", SQUARES, ids=str)
+@pytest.mark.parametrize(
+    ("shape", "channels"),
+    [
+        ((2, 300, 7, 7), 300),  # Many planes to a band.
+        ((3, 9, 14, 15), 5),  # A slice.
+        ((1, 3, 301, 70), 3),  # Many bands to a plane.
+        ((1, 2, 37, 2001), 2),  # Rows that only just fit.
+        ((2, 3, 6, 41, 50), 2),
+        ((2, 3, 4, 200, 66), 3),
+    ],
+    ids=str,
+)
+def test_planes_that_are_cut_into_bands(shape, channels, square, dtype):
+    x = sample(shape, dtype)[:, :channels]
+    for kind, options in (
+        ("max", {"ceil_mode": True}),
+        ("avg", {}),
+        ("avg", {"ceil_mode": True, "count_include_pad": False}),
+    ):
+        name = f"{kind}_pool{x.dim() - 2}d"
+        options |= dict(zip(("kernel_size", "stride", "padding"), square, strict=True))
+        ours, stock = (partial(getattr(library, name), **options) for library in (P, F))
+        grad = sample(ours(x).shape, dtype)
+        results = with_gradient(ours, x, grad)
+        expected = with_gradient(stock, x.double(), grad.double())
+        for result, exact in zip(results, expected, strict=True):
+            assert_rounded(result, exact)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)

@@ -9,6 +9,7 @@ namespace {
 void average(DType dtype, Divisor divisor, Operands operands) {
   operands.divisor = fixed_if_uniform(operands.geometry, divisor);
   if (operands.transposed && operands.is_global()) return global_transpose(dtype, operands);
+  if (average_in_strips(dtype, operands)) return;
   if (operands.transposed && spread_average(dtype, operands)) return;
   with_float_type(dtype, [&](auto element) {
     using T = decltype(element);

@@ -28,6 +28,9 @@ void global_transpose(DType, const Operands&);
 void scatter_by_address(const Geometry&, DType, const void* values, const void* taps, void* output);
 
 // These return false, having done nothing, for windows that do not suit them.
+bool max_pool_in_strips(DType, Extremum, const Operands&);
+bool scatter_in_strips(DType, const Operands&);
+bool average_in_strips(DType, const Operands&);
 bool spread_average(DType, const Operands&);
 bool scatter_staged(DType, const Operands&);
 

@@ -23,6 +23,7 @@ void CpuKernels::max_pool(const Geometry& g, DType dtype, Extremum extremum, Sou
                           void* output, void* taps) const {
   Operands operands(g, /*transposed=*/false, input, output);
   operands.output_taps = taps;
+  if (max_pool_in_strips(dtype, extremum, operands)) return;
   if (taps == nullptr) return max_pool_values(dtype, extremum, operands);
   if (!is_floating(dtype) || (g.index_taps && g.input_volume() > kMaxIndexedVolume)) {
     return max_pool_scalar(g, dtype, extremum, input, output, taps);

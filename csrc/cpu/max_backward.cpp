@@ -10,6 +10,7 @@ void CpuKernels::scatter_taps(const Geometry& g, DType dtype, const void* values
   Operands operands(g, /*transposed=*/true, {values, 1, 0, g.inner}, output);
   operands.source_taps = taps;
   if (operands.is_global()) return global_transpose(dtype, operands);
+  if (scatter_in_strips(dtype, operands)) return;
   // Asking does not pay either where nearly all answers would be 0.
   const bool asks =
       !g.index_taps && operands.terms() <= kMostAsked && g.output_volume() >= g.input_volume() / 32;

@@ -55,9 +55,8 @@ struct Max : Reduction<T, StateOf> {
   static TORCHPOOL_INLINE State empty() {
     return Max::term({splat<V>(lowest<Lane>()), Bits{}}, splat<Bits>(kEmptyTap<LaneOf<Bits>>));
   }
-  static TORCHPOOL_INLINE State only(Bits mask, State s) {
-    s.value = select(mask, s.value, empty().value);
-    return s;
+  static TORCHPOOL_INLINE V or_padding(Bits is_real, V v) {
+    return select(is_real, v, empty().value);
   }
 
   static TORCHPOOL_INLINE State merge(State a, State b) {

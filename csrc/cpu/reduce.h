@@ -1,4 +1,4 @@
-// Chooses between the two engines that reduce windows.
+// Chooses between the two engines that take any window.
 #pragma once
 
 #include "cpu/passes/reduce.h"
@@ -10,7 +10,6 @@ namespace torchpool::cpu {
 // for long windows along one axis, where a tile is one run of memory.
 inline bool pays_to_stage(const Operands& operands) {
   const Geometry& g = operands.geometry;
-
   return operands.is_planar() || (g.passes_through(0) && g.passes_through(1) &&
                                   g.axes[kW].stride == 1 && operands.terms() > kMaxUnrolledTerms);
 }

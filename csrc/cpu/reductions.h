@@ -3,7 +3,7 @@
 //   encode, decode    from an input element to a lane, and from a lane to a result
 //   term(item, tap)   the State of a window of one element, which has this tap
 //   merge(a, b[, c])  the State of window a followed by window b
-//   only(mask, s)     s, but with no effect on a merge in the lanes that `mask` clears
+//   or_padding(m, v)  v, but with no effect on a merge in the lanes that mask m clears
 //   empty()           the State of a window with no real element
 //   lanes_of(s)       a State's value
 //   Total             a State that stays accurate over any number of merges
@@ -37,6 +37,7 @@ struct TappedValue {
 template <class T, template <class> class StateOf>
 struct Reduction {
   using Element = T;
+  using Stored = T;  // What an Element's bits stand for.
   using Lane = Math<T>;
   using V = Vec<Lane>;
   using Bits = BitsOf<V>;
@@ -79,9 +80,28 @@ struct Reduction {
   }
   static TORCHPOOL_INLINE V encode(V v) { return v; }
   static TORCHPOOL_INLINE V decode(V v) { return v; }
+  static TORCHPOOL_INLINE V or_padding(Bits is_real, V v) { return keep(is_real, v); }
   static TORCHPOOL_INLINE V lanes_of(State s) { return s.value; }
   static TORCHPOOL_INLINE Total to_total(State s) { return s; }
   static TORCHPOOL_INLINE State from_total(Total t) { return t; }
 };
+
+template <class R>
+TORCHPOOL_INLINE typename R::State only(typename R::Bits is_real, typename R::State s) {
+  s.value = R::or_padding(is_real, s.value);
+  return s;
+}
+
+template <int kCount, class R>
+TORCHPOOL_INLINE typename R::State merge_all(const R& reduction, const typename R::State* states) {
+  if constexpr (kCount == 1) {
+    return states[0];
+  } else if constexpr (kCount == 2) {
+    return reduction.merge(states[0], states[1]);
+  } else {
+    return reduction.merge(merge_all<kCount - 2>(reduction, states), states[kCount - 2],
+                           states[kCount - 1]);
+  }
+}
 
 }  // namespace torchpool::cpu

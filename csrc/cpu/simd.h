@@ -126,10 +126,11 @@ TORCHPOOL_INLINE V permute(V v, BitsOf<V> source) {
 template <class M, class V>
 TORCHPOOL_INLINE V select(M mask, V if_set, V if_clear) {
 #ifdef __AVX2__
-  if constexpr (sizeof(V) == 32 && sizeof(LaneOf<V>) >= 4) {
-    return (V)_mm256_blendv_ps((__m256)if_clear, (__m256)if_set, (__m256)mask);
-  } else if constexpr (sizeof(V) == 32) {
-    return (V)_mm256_blendv_epi8((__m256i)if_clear, (__m256i)if_set, (__m256i)mask);
+  // GCC puts a comparison before the intrinsic, whenever it cannot see that the mask came from one.
+  if constexpr (sizeof(V) == 32) {
+    V selected;
+    asm("vpblendvb %3, %2, %1, %0" : "=x"(selected) : "x"(if_clear), "xm"(if_set), "x"(mask));
+    return selected;
   }
 #endif
   return (V)(((M)if_set & mask) | ((M)if_clear & ~mask));
@@ -152,6 +153,15 @@ TORCHPOOL_INLINE void keep_in_register([[maybe_unused]] V& v) {
 #ifdef __x86_64__
   asm("" : "+x"(v));
 #endif
+}
+
+// Like splat, but made once. Short of registers, GCC rebuilds a known one in three instructions
+// wherever it is used.
+template <class V>
+TORCHPOOL_INLINE V constant(LaneOf<V> value) {
+  V v = splat<V>(value);
+  if (value != 0) keep_in_register(v);
+  return v;
 }
 
 // `a` if either is NaN.
@@ -233,8 +243,19 @@ __attribute__((noinline)) V load_first(const T* p, int64_t count) {
 // one. Its low bits are clear, so it survives.
 template <class V>
 TORCHPOOL_INLINE BitsOf<V> round_to_bfloat16(V v) {
-  const auto bits = (BitsOf<V>)v;
-  return bits + 0x7fff + ((bits >> 16) & 1);
+  using Bits = BitsOf<V>;
+  return (Bits)v + constant<Bits>(0x7fff) + ((Bits)v >> 16 & constant<Bits>(1));
+}
+
+// Each lane holds one of `even`, then one of `odd`.
+template <class V>
+TORCHPOOL_INLINE BitsOf<V> pair_as_bfloat16(V even, V odd) {
+  const BitsOf<V> low = round_to_bfloat16(even) >> 16, high = round_to_bfloat16(odd);
+#ifdef __AVX2__
+  return (BitsOf<V>)_mm256_blend_epi16((__m256i)low, (__m256i)high, 0xaa);
+#else
+  return low | (high & 0xffff0000);
+#endif
 }
 
 // The lanes as elements of type T, rounded to nearest even.
@@ -242,12 +263,12 @@ template <class T, class V>
 TORCHPOOL_INLINE auto narrow(V v) {
   using Halves = Vec<uint16_t, kLanesOf<V>>;
   if constexpr (std::is_same_v<T, BFloat16>) {
-    const auto bits = round_to_bfloat16(v) >> 16;
 #ifdef __AVX2__
-    return (Halves)_mm_packus_epi32(_mm256_castsi256_si128((__m256i)bits),
-                                    _mm256_extracti128_si256((__m256i)bits, 1));
+    const __m256i high_halves =
+        _mm256_shuffle_epi8((__m256i)round_to_bfloat16(v), _mm256_set1_epi64x(0x0f0e0b0a07060302));
+    return (Halves)_mm256_castsi256_si128(_mm256_permute4x64_epi64(high_halves, 0x08));
 #else
-    return convert<Halves>(bits);
+    return convert<Halves>(round_to_bfloat16(v) >> 16);
 #endif
   } else if constexpr (std::is_same_v<T, Half>) {
 #ifdef __AVX2__

@@ -27,7 +27,6 @@ struct Sum : Reduction<T, Value> {
   static TORCHPOOL_INLINE WideTotal merge(WideTotal a, WideTotal b) {
     return {a.low + b.low, a.high + b.high};
   }
-  static TORCHPOOL_INLINE State only(BitsOf<V> mask, State s) { return {keep(mask, s.value)}; }
 
   static TORCHPOOL_INLINE Total to_total(State s) {
     if constexpr (kWidens) {
@@ -52,6 +51,7 @@ struct Sum : Reduction<T, Value> {
 // in whichever order is cheapest to reach, and are never stored.
 template <class T>
 struct PackedSum : Reduction<uint16_t, Value> {
+  using Stored = T;
   using Floats = Vec<float>;
   using Scale = Floats;
   static constexpr bool kIsSum = true, kDivides = true, kIsSeparable = false;
@@ -76,7 +76,7 @@ struct PackedSum : Reduction<uint16_t, Value> {
   static TORCHPOOL_INLINE State term(Item item, Bits) {
     if constexpr (std::is_same_v<T, BFloat16>) {
       const auto pairs = (BitsOf<Floats>)item.value;
-      return {(Floats)(pairs << 16), (Floats)(pairs & 0xffff0000)};
+      return {(Floats)(pairs << 16), (Floats)(pairs & constant<BitsOf<Floats>>(0xffff0000))};
     } else {
       const auto* const halves = reinterpret_cast<const T*>(&item.value);
       return {load<Floats>(halves), load<Floats>(halves + kLanes / 2)};
@@ -85,7 +85,7 @@ struct PackedSum : Reduction<uint16_t, Value> {
 
   static TORCHPOOL_INLINE V lanes_of(State s) {
     if constexpr (std::is_same_v<T, BFloat16>) {
-      return (V)(round_to_bfloat16(s.first) >> 16 | (round_to_bfloat16(s.second) & 0xffff0000));
+      return (V)pair_as_bfloat16(s.first, s.second);
     } else {
       return concatenate<V>(narrow<T>(s.first), narrow<T>(s.second));
     }

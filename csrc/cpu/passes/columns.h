@@ -110,7 +110,7 @@ class ColumnPass {
         Bits tap = column->tap, left = column->count;
         const auto next = [&]() TORCHPOOL_INLINE_LAMBDA {
           const auto term =
-              R::only((Bits)(as_signed(left) > 0), R::term(reader.read(fetch, at), tap));
+              only<R>((Bits)(as_signed(left) > 0), R::term(reader.read(fetch, at), tap));
           at += step.offset, tap += tap_step, left -= 1;
           return term;
         };

@@ -7,18 +7,6 @@
 
 namespace torchpool::cpu {
 
-template <int kCount, class R>
-TORCHPOOL_INLINE typename R::State merge_all(const R& reduction, const typename R::State* states) {
-  if constexpr (kCount == 1) {
-    return states[0];
-  } else if constexpr (kCount == 2) {
-    return reduction.merge(states[0], states[1]);
-  } else {
-    return reduction.merge(merge_all<kCount - 2>(reduction, states), states[kCount - 2],
-                           states[kCount - 1]);
-  }
-}
-
 // Alike windows at regular distances, each for a run of channels.
 struct Sweep {
   const Pass* pass;

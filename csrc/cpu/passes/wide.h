@@ -60,7 +60,7 @@ TORCHPOOL_INLINE typename R::State merge_run(typename R::State state, const Read
   while (count >= kLanes) state = R::merge(state, next(Contiguous{}));
   if (count == 0) return state;
   const auto is_real = (Bits)(as_signed(iota<Bits>()) < as_signed(splat<Bits>(count)));
-  return R::merge(state, R::only(is_real, next(Bounded{reader.end})));
+  return R::merge(state, only<R>(is_real, next(Bounded{reader.end})));
 }
 
 // A window's rows are cut into chunks, which threads share if they have nothing else to do.
@@ -160,7 +160,7 @@ int64_t reduce_small_planes(const Pass& pass, const Reader reader, const Writer<
         unroll<kTogether>([&](int i) TORCHPOOL_INLINE_LAMBDA {
           const auto term =
               R::term(reader.read(Contiguous{}, first + (plane + group + i) * pitch + x), tap);
-          merged[i] = R::merge(merged[i], is_last ? R::only(is_real, term) : term);
+          merged[i] = R::merge(merged[i], is_last ? only<R>(is_real, term) : term);
         });
         together.advance<kTogether / 2>();
       };

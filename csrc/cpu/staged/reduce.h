@@ -117,7 +117,6 @@ class StagedWorker {
     note_variant([] {});
     // Copies, which no store can alias.
     const R reduction = reduction_;
-    const V padding = padding_;
     Lane* const values = buffer_.values();
     const Lane* const divisors = divisors_.data();
     const int64_t divisor_mask = divisor_mask_;
@@ -129,8 +128,7 @@ class StagedWorker {
       if constexpr (R::kDivides) {
         if (divides) v /= load<V>(divisors + (at & divisor_mask));
       }
-      if constexpr (std::is_same_v<decltype(is_real), Bits>)
-        v = R::kIsSum ? keep(is_real, v) : select(is_real, v, padding);
+      if constexpr (std::is_same_v<decltype(is_real), Bits>) v = R::or_padding(is_real, v);
       store(values + at, v);
     };
     stage_in<kStride, V>(sheet, data, origin, source_stride_, stencil_.block, ahead_.source, put);

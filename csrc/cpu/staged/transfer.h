@@ -6,8 +6,8 @@
 
 #include "cpu/loaders.h"
 #include "cpu/lookahead.h"
+#include "cpu/phases.h"
 #include "cpu/staged/cursor.h"
-#include "cpu/staged/phases.h"
 
 namespace torchpool::cpu {
 

@@ -7,27 +7,38 @@
 
 namespace torchpool::cpu {
 
-// The even and the odd lanes of a followed by b.
+// Between lanes in their own order and the order of unzip_by_block, either way.
 template <class V>
-TORCHPOOL_INLINE std::array<V, 2> unzip(V a, V b) {
+TORCHPOOL_INLINE V across_blocks(V v) {
 #ifdef __AVX2__
-  // Within 16-byte blocks first, where shuffles are cheap.
-  const auto across_blocks = [](auto v) { return (V)_mm256_permute4x64_epi64((__m256i)v, 0xd8); };
-  if constexpr (sizeof(LaneOf<V>) >= 4) {
-    return {across_blocks(shuffle<EveryOtherInBlock<kLanesOf<V>, 0>>(a, b)),
-            across_blocks(shuffle<EveryOtherInBlock<kLanesOf<V>, 1>>(a, b))};
-  } else {
+  return (V)_mm256_permute4x64_epi64((__m256i)v, 0xd8);
+#else
+  return v;
+#endif
+}
+
+// The even and the odd lanes of a followed by b, within 16-byte blocks, where shuffles are cheap.
+template <class V>
+TORCHPOOL_INLINE std::array<V, 2> unzip_by_block(V a, V b) {
+#ifdef __AVX2__
+  if constexpr (sizeof(LaneOf<V>) < 4) {
     const __m256i evens_first = _mm256_broadcastsi128_si256(
         sizeof(LaneOf<V>) == 1
             ? _mm_setr_epi8(0, 2, 4, 6, 8, 10, 12, 14, 1, 3, 5, 7, 9, 11, 13, 15)
             : _mm_setr_epi8(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15));
     const __m256i x = _mm256_shuffle_epi8((__m256i)a, evens_first);
     const __m256i y = _mm256_shuffle_epi8((__m256i)b, evens_first);
-    return {across_blocks(_mm256_unpacklo_epi64(x, y)), across_blocks(_mm256_unpackhi_epi64(x, y))};
+    return {(V)_mm256_unpacklo_epi64(x, y), (V)_mm256_unpackhi_epi64(x, y)};
   }
-#else
-  return {shuffle<EveryOther<0>>(a, b), shuffle<EveryOther<1>>(a, b)};
 #endif
+  return {shuffle<EveryOtherInBlock<kLanesOf<V>, 0>>(a, b),
+          shuffle<EveryOtherInBlock<kLanesOf<V>, 1>>(a, b)};
+}
+
+template <class V>
+TORCHPOOL_INLINE std::array<V, 2> unzip(V a, V b) {
+  const auto [even, odd] = unzip_by_block(a, b);
+  return {across_blocks(even), across_blocks(odd)};
 }
 
 // Every third element falls in another lane of its vector, so blends collect them, out of order.
@@ -71,10 +82,22 @@ TORCHPOOL_INLINE std::array<V, kStride> load_phases(const T* cells) {
   }
 }
 
-template <int kLanes>
+template <int kLanes, int kHalf = 0>
 struct Zip {
-  static constexpr int source(int i) { return i / 2 + i % 2 * kLanes; }
+  static constexpr int source(int i) { return kHalf * kLanes / 2 + i / 2 + i % 2 * kLanes; }
 };
+
+// The inverse of load_phases<2>.
+template <class T, class V>
+TORCHPOOL_INLINE void store_zipped(T* cells, V even, V odd) {
+  constexpr int n = kLanesOf<V>;
+  if constexpr (std::is_same_v<T, BFloat16>) {
+    store(reinterpret_cast<uint32_t*>(cells), pair_as_bfloat16(even, odd));
+  } else {
+    store(cells, shuffle<Zip<n, 0>>(even, odd));
+    store(cells + n, shuffle<Zip<n, 1>>(even, odd));
+  }
+}
 
 // Half a vector from each of two phases, in turns.
 template <class V, class T>
