@@ -59,6 +59,7 @@ CASES = [
     adaptive([7, 7], 1, channels=40),
     adaptive([7, 7], 1, **PIXELS),
     adaptive([70_001], 1),
+    adaptive([45, 47], 1, **PIXELS),
     # Uneven bins.
     adaptive([9, 50], [4, 23]),
     adaptive([50], 23),
@@ -122,6 +123,32 @@ def test_planes_that_are_cut_into_bands(shape, channels, square, dtype):
         expected = with_gradient(stock, x.double(), grad.double())
         for result, exact in zip(results, expected, strict=True):
             assert_rounded(result, exact)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("kind", ["max", "avg"])
+@pytest.mark.parametrize(
+    ("shape", "channels", "name", "size"),
+    [
+        # Slices, whose rows take several sweeps.
+        ((2, 90, 9, 75), 13, "{}_pool2d", (3, 1, 1)),
+        ((2, 90, 9, 75), 50, "{}_pool2d", (3, 2)),
+        ((2, 90, 8, 74), 13, "adaptive_{}_pool2d", ([4, 37],)),
+        ((2, 90, 9, 75), 50, "adaptive_{}_pool2d", (1,)),
+        # One window, cut into parts that start within its rows.
+        ((1, 40, 61, 67), 40, "{}_pool2d", ([60, 59],)),
+        ((1, 90, 61, 67), 40, "adaptive_{}_pool2d", (1,)),
+    ],
+    ids=str,
+)
+def test_pixels_that_are_taken_in_parts(shape, channels, name, size, kind, dtype):
+    x = channels_last(sample(shape, dtype))[:, :channels]
+    ours, stock = (getattr(library, name.format(kind)) for library in (P, F))
+    grad = sample(ours(x, *size).shape, dtype)
+    results = with_gradient(lambda x: ours(x, *size), x, grad)
+    expected = with_gradient(lambda x: stock(x, *size), x.double(), grad.double())
+    for result, exact in zip(results, expected, strict=True):
+        assert_rounded(result, exact)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)

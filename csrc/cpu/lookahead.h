@@ -2,6 +2,7 @@
 // hardware's prefetcher loses its way in such a pattern, and the kernel then waits on every row.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 namespace torchpool::cpu {
@@ -37,6 +38,21 @@ inline void prefetch_run(const void* p, int64_t bytes) {
     asm volatile("");  // GCC deletes a loop that does nothing but prefetch.
   }
 }
+
+// The same for a slice of the channels, which leaves the rest of each pixel alone.
+struct SliceLookahead {
+  Lookahead due;                 // Its step is for all the vectors of a pixel.
+  uintptr_t pixel = 0, end = 0;  // The pace is an estimate, so `end` bounds the work.
+  int64_t pitch = 0, bytes = 0;
+
+  bool is_aimed() const { return bytes > 0; }
+
+  void advance(int64_t pixels) {
+    for (due.next += pixels * due.step; pixel < std::min(due.next, end); pixel += pitch) {
+      prefetch_run(reinterpret_cast<const void*>(pixel), bytes);
+    }
+  }
+};
 
 // Element `at` may lie past the tensor's end.
 template <class T>

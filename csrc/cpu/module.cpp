@@ -14,7 +14,6 @@ PyObject* take_variants(PyObject*, PyObject*) {
   PyObject* variants = PyDict_New();
   for (Variant* v = Variant::first; variants != nullptr && v != nullptr; v = v->next) {
     PyObject* has_run = v->has_run.exchange(false) ? Py_True : Py_False;
-
     const std::string name = c10::demangle(v->tag.name());
     if (PyDict_SetItemString(variants, name.c_str(), has_run) < 0) Py_CLEAR(variants);
   }

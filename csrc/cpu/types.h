@@ -15,10 +15,8 @@ namespace torchpool::cpu {
 
 #ifdef __AVX2__
 constexpr int kVectorBytes = 32;
-
 #else
 constexpr int kVectorBytes = 16;
-
 #endif
 
 constexpr int kMaxLanes = kVectorBytes;

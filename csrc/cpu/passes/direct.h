@@ -15,6 +15,7 @@ struct Sweep {
   int64_t source, target, channels;
   double divisor;
   Loop planes, loop;
+  int64_t tap = 0;
 };
 
 // kTerms is the sweep's count, or 0 for any.
@@ -69,7 +70,7 @@ void sweep(const Sweep& s, const Reader& shared_reader, const Writer<R>& shared_
   constexpr int kLinesAhead = kTerms == 8 ? 4 : kTerms >= 4 ? 2 : 1;
   Lookahead source_ahead = s.pass->source_ahead, target_ahead = s.pass->target_ahead;
   for (int64_t p = 0; p < planes.count; ++p) {
-    Shift at{s.source + p * planes.shift.source, s.target + p * planes.shift.target};
+    Shift at{s.source + p * planes.shift.source, s.target + p * planes.shift.target, s.tap};
     for (int64_t i = 0; i < loop.count; ++i, at += loop.shift) {
       const Bits tap = splat<Bits>(kTerms > 0 || count > 0 ? at.tap : 0);
       const auto reduce_vector = [&](int64_t c, int lanes) TORCHPOOL_INLINE_LAMBDA {
@@ -137,7 +138,16 @@ class DirectPass {
           if (s.loop.shift == Shift{s.channels, s.channels, 0} && !pass.channel_divisors) {
             s.channels *= std::exchange(s.loop.count, 1);
           }
-          launch(s, reader, writer, std::make_integer_sequence<int, kUnrolled + 1>{});
+          // A slice is fetched between short sweeps, so that the kernel need not know of it.
+          const int64_t most =
+              pass.slice_ahead.is_aimed() ? ceil_div(kSliceSweep, s.channels) : s.loop.count;
+          for (int64_t left = s.loop.count; left > 0; left -= most) {
+            s.loop.count = std::min(left, most);
+            pass.slice_ahead.advance(s.loop.count);
+            launch(s, reader, writer, std::make_integer_sequence<int, kUnrolled + 1>{});
+            s.source += most * s.loop.shift.source, s.target += most * s.loop.shift.target;
+            s.tap += most * s.loop.shift.tap;
+          }
         }
       }
     }
@@ -145,6 +155,7 @@ class DirectPass {
 
  private:
   static constexpr int kUnrolled = R::kIsCommon ? kMaxUnrolledTerms : 0;
+  static constexpr int64_t kSliceSweep = 16 * R::kLanes;  // In targets.
 
   template <class Reader, int... kTerms>
   static void launch(const Sweep& s, const Reader& reader, const Writer<R>& writer,

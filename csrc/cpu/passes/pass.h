@@ -38,9 +38,11 @@ struct Pass {
   const double* divisors[kAxes];
   // W's share, when the "channels" are a planar tile's W.
   const void* channel_divisors;
+  bool is_only_tile;  // Then the other threads are idle.
 
   // Kernels move these on as they go.
   mutable Lookahead source_ahead, target_ahead;
+  mutable SliceLookahead slice_ahead;
 
   std::vector<Row> rows;
   std::vector<Term> terms;

@@ -50,9 +50,8 @@ struct Plan {
   static constexpr int kMaxSteps = kAxes + 1;
   int step_count = 0;
   Step steps[kMaxSteps];
-  Extents tile;    // In targets.
-  int64_t planes;  // Of `outer`, to a tile.
-
+  Extents tile;          // In targets.
+  int64_t planes;        // Of `outer`, to a tile.
   int64_t grain;         // Tiles that are worth a thread.
   bool streams = false;  // The result is written past the caches.
 };

@@ -41,6 +41,8 @@ Tiles::Tiles(const Problem& problem, const Plan& plan) : problem_(problem), plan
   source_pitches_ = dense_pitches(sources, problem.source.pixel_pitch);
   target_pitches_ = dense_pitches(targets, g.inner);
   source_end = problem.source_end();
+  const bool is_only_tile = count(problem, plan) == 1;
+  for (Pass& pass : passes) pass.is_only_tile = is_only_tile;
 }
 
 int64_t Tiles::count(const Problem& problem, const Plan& plan) {
@@ -126,6 +128,12 @@ Tiles::Reach Tiles::reach(bool of_sources) const {
   const Pitches& pitch = of_sources ? source_pitches_ : target_pitches_;
   // `run` elements hold the tile, and a window spreads over `lead`.
   int64_t run = problem_.is_planar() ? 1 : passes[0].channels, lead = 0;
+  const int size = problem_.element_bytes;
+  // A scan fetches for itself.
+  const bool is_slice = of_sources && plan_.steps[0].method != Method::Scan &&
+                        (pitch.axis[kW] - problem_.geometry.inner) * size >= kLineBytes;
+  const int64_t sparsity = is_slice ? pitch.axis[kW] / run : 1;
+  if (is_slice) run = pitch.axis[kW];
   bool has_gaps = false;
   const auto extend = [&](int64_t count, int64_t apart) {
     if (count <= 1) return;
@@ -139,21 +147,29 @@ Tiles::Reach Tiles::reach(bool of_sources) const {
     if (rows > 1) lead = rows * pitch.axis[a];
   }
   extend(passes[0].planes, pitch.plane);
-  const int size = problem_.element_bytes;
   const uintptr_t first =
       of_sources ? reinterpret_cast<uintptr_t>(problem_.source.data) + source_offset * size
                  : reinterpret_cast<uintptr_t>(problem_.output) + target_offset * size;
-  if (has_gaps || lead * size > kMaxLeadBytes) return {first, 0};
-  return {first + lead * size + kLeadBytes, run * size};
+  if (has_gaps || lead * size / sparsity > kMaxLeadBytes) return {first, 0};
+  if (!is_slice) return {first + lead * size + kLeadBytes, run * size};
+  return {first + (lead + lead_of(pitch.axis[kW], passes[0].channels)) * size, run * size, true};
 }
 
 void Tiles::aim() {
   const auto paced = [&](int s, uintptr_t first, double bytes) {
     return Lookahead{first, std::lround(bytes / std::max(turns(s), 1.0))};
   };
+  Reach sources = reach(true);
+  passes[0].slice_ahead = {};
+  if (sources.is_slice) {
+    const int64_t channels = passes[0].channels, size = problem_.element_bytes;
+    const int64_t bytes = std::exchange(sources.bytes, 0);
+    passes[0].slice_ahead = {paced(0, sources.first, bytes * ceil_div(channels, problem_.lanes)),
+                             sources.first, sources.first + bytes, source_pitches_.axis[kW] * size,
+                             channels * size};
+  }
   // If the tile is small, later steps help to fetch the next one's sources, and so keep memory
   // busy.
-  const Reach sources = reach(true);
   const auto weight = [&](int s) {
     const bool helps = sources.bytes <= 2 * kLeadBytes && plan_.steps[s].method != Method::Scan;
     return s == 0 ? plan_.steps[s].cost + 1 : helps ? plan_.steps[s].cost : 0;

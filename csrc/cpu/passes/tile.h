@@ -38,6 +38,7 @@ class Tiles {
   struct Reach {
     uintptr_t first;
     int64_t bytes;
+    bool is_slice = false;  // Only some channels of each pixel are wanted.
   };
 
   Reach reach(bool of_sources) const;

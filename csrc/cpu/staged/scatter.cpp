@@ -1,9 +1,7 @@
 // The gradient of max pooling for byte taps. A tile's sums are padded, so a tap is a plain offset.
-
 #include "cpu/cpu_kernels.h"
 #include "cpu/parallel.h"
 #include "cpu/pending.h"
-
 #include "cpu/staged/transfer.h"
 #include "cpu/tap_parts.h"
 #include "cpu/variants.h"
