@@ -6,6 +6,9 @@ import sys
 import pytest
 
 SMOKE_TEST = """
+import sys
+# torch imports NumPy if it can, whose BLAS may be pinned to kernels for the real CPU.
+sys.modules["numpy"] = None
 import torch, torchpool, torchpool.functional as P
 x = torch.randn(2, 5, 19, 21, requires_grad=True)
 for name in ("max_pool2d", "avg_pool2d"):
