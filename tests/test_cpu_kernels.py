@@ -4,7 +4,6 @@ import importlib
 import math
 import re
 from dataclasses import replace
-from functools import partial
 
 import pytest
 import torch
@@ -94,6 +93,16 @@ def test_every_kernel_matches_the_reference(take_variants):
     assert missed == []
 
 
+def check_against_torch(name, x, *size, **options):
+    """For inputs that are too large for the reference."""
+    ours, stock = getattr(P, name), getattr(F, name)
+    grad = sample(ours(x, *size, **options).shape, x.dtype)
+    results = with_gradient(lambda x: ours(x, *size, **options), x, grad)
+    expected = with_gradient(lambda x: stock(x, *size, **options), x.double(), grad.double())
+    for result, exact in zip(results, expected, strict=True):
+        assert_rounded(result, exact)
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 @pytest.mark.parametrize("square", SQUARES, ids=str)
 @pytest.mark.parametrize(
@@ -117,12 +126,7 @@ def test_planes_that_are_cut_into_bands(shape, channels, square, dtype):
     ):
         name = f"{kind}_pool{x.dim() - 2}d"
         options |= dict(zip(("kernel_size", "stride", "padding"), square, strict=True))
-        ours, stock = (partial(getattr(library, name), **options) for library in (P, F))
-        grad = sample(ours(x).shape, dtype)
-        results = with_gradient(ours, x, grad)
-        expected = with_gradient(stock, x.double(), grad.double())
-        for result, exact in zip(results, expected, strict=True):
-            assert_rounded(result, exact)
+        check_against_torch(name, x, **options)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
@@ -143,12 +147,7 @@ def test_planes_that_are_cut_into_bands(shape, channels, square, dtype):
 )
 def test_pixels_that_are_taken_in_parts(shape, channels, name, size, kind, dtype):
     x = channels_last(sample(shape, dtype))[:, :channels]
-    ours, stock = (getattr(library, name.format(kind)) for library in (P, F))
-    grad = sample(ours(x, *size).shape, dtype)
-    results = with_gradient(lambda x: ours(x, *size), x, grad)
-    expected = with_gradient(lambda x: stock(x, *size), x.double(), grad.double())
-    for result, exact in zip(results, expected, strict=True):
-        assert_rounded(result, exact)
+    check_against_torch(name.format(kind), x, *size)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
