@@ -1,13 +1,16 @@
 """Builds the operators, one CPU back end for each instruction set, and the CUDA back end."""
 
+import os
+import shlex
 import sys
 from pathlib import Path
 
 import torch
 from setuptools import Extension, setup
-from torch.utils.cpp_extension import BuildExtension, CppExtension, CUDAExtension
+from torch.utils.cpp_extension import CppExtension, CUDAExtension
 
 from build_support import backend, cpu, cuda
+from build_support.parallel import ParallelBuild
 
 TORCH = str(torch.__version__)
 if not backend.OLDEST_TORCH <= tuple(map(int, TORCH.split(".")[:2])) < backend.TOO_NEW_TORCH:
@@ -16,6 +19,8 @@ if not backend.OLDEST_TORCH <= tuple(map(int, TORCH.split(".")[:2])) < backend.T
 CUDA_ARCHS = cuda.configure()
 CSRC = Path("csrc")
 FLAGS = ["-g0", "-fvisibility=hidden"]
+# torch's builder does not read this variable.
+CXXFLAGS = shlex.split(os.environ.get("CXXFLAGS", ""))
 # Without OpenMP, at::parallel_for is silently serial. Apple's compiler lacks the flag.
 OPENMP = [] if sys.platform == "darwin" else ["-fopenmp"]
 
@@ -29,7 +34,7 @@ def extension(name: str, sources: list[str], flags: list[str]) -> Extension:
         f"torchpool.{name}",
         sources,
         include_dirs=[str(CSRC.resolve())],
-        extra_compile_args=FLAGS + flags,
+        extra_compile_args=FLAGS + flags + CXXFLAGS,
     )
 
 
@@ -39,21 +44,14 @@ def cuda_extension() -> Extension:
         files("cuda/*.cu", "cuda/*.cpp"),
         include_dirs=[str(CSRC.resolve())],
         extra_compile_args={
-            "cxx": [*FLAGS, "-O2"],
+            "cxx": [*FLAGS, "-O2", *CXXFLAGS],
             # -O is for the launch code; device code is always optimised.
             "nvcc": ["-O1", "-Xcompiler=-fvisibility=hidden", "-Xfatbin=-compress-all"],
         },
     )
 
 
-class Build(BuildExtension):
-    def build_extension(self, ext: Extension) -> None:
-        # The CPU back ends share their sources, so they must not share their objects. The folder
-        # is not pip's temporary one, so that a second build finds the first one's objects.
-        self.build_temp = f"build/{sys.implementation.cache_tag}-torch{TORCH}/{ext.name}"
-        self.force = True  # Leave it to ninja, which also knows the headers and the flags.
-        super().build_extension(ext)
-
+class Build(ParallelBuild):
     def run(self) -> None:
         super().run()
         facts = Path(self.get_ext_fullpath("torchpool._C")).with_name("_build.py")
@@ -69,13 +67,14 @@ class Build(BuildExtension):
 KERNEL_FLAGS = ["-O2", "-ftree-vectorize", "-ffp-contract=off", "-Wno-psabi", *OPENMP]
 
 setup(
+    # They are compiled in this order, so the one with the slowest files comes first.
     ext_modules=[
+        *([cuda_extension()] if CUDA_ARCHS else []),
         extension("_C", files("bindings.cpp", "ops/*.cpp"), ["-O2"]),
         *(
             extension(f"_cpu_{isa}", files("cpu/**/*.cpp"), KERNEL_FLAGS + flags)
             for isa, flags in cpu.INSTRUCTION_SETS.items()
         ),
-        *([cuda_extension()] if CUDA_ARCHS else []),
     ],
     # torch has no stable C++ ABI, so a build works only with the release that it was made with.
     install_requires=[f"torch=={TORCH.split('+')[0]}"],

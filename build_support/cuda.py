@@ -10,7 +10,7 @@ import torch
 from torch.utils import cpp_extension
 
 # Code for 8.0 also runs on 8.6 and 8.9, and newer GPUs compile the PTX when they first load it.
-DEFAULT_ARCHS = ["8.0", "9.0+PTX"]
+COMMON_ARCHS = ["7.5", "8.0", "9.0+PTX"]
 
 
 class Unavailable(Exception):
@@ -51,15 +51,25 @@ def toolkit_of(nvcc: Path) -> Path:
     return Path(re.findall(r"^#\$ _HERE_=(.*)$", steps, re.MULTILINE)[0]).parent
 
 
-def default_archs(nvcc: Path) -> list[str]:
-    """The usual ones, and any GPU here that they have no machine code for.
+def capabilities(names: list[str]) -> list[tuple[int, int]]:
+    """(8, 6) for sm_86."""
+    return [divmod(int(number), 10) for number in re.findall(r"sm_(\d+)", " ".join(names))]
 
-    One that torch or nvcc does not know is left to the PTX.
+
+def default_archs(nvcc: Path) -> list[str]:
+    """Those of the visible GPUs, or else the common ones.
+
+    A GPU that torch or nvcc does not know yet is left to the PTX of the newest that both do.
     """
-    known = set(run_nvcc(nvcc, "--list-gpu-code").split()) & set(torch.cuda.get_arch_list())
-    visible = map(torch.cuda.get_device_capability, range(torch.cuda.device_count()))
-    others = {f"{major}.{minor}" for major, minor in visible if major not in (8, 9)}
-    return DEFAULT_ARCHS + sorted(a for a in others if f"sm_{a.replace('.', '')}" in known)
+    known = capabilities(run_nvcc(nvcc, "--list-gpu-code").split())
+    chosen = set()
+    for index in range(torch.cuda.device_count()):
+        newest = max(capabilities(torch.cuda.get_arch_list()))
+        limit = min(torch.cuda.get_device_capability(index), newest)
+        if usable := [capability for capability in known if capability <= limit]:
+            chosen.add(max(usable))
+    archs = [f"{major}.{minor}" for major, minor in sorted(chosen)]
+    return [*archs[:-1], f"{archs[-1]}+PTX"] if archs else COMMON_ARCHS
 
 
 def configure() -> list[str]:

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import tarfile
+from itertools import accumulate
 from pathlib import Path
 
 import pytest
@@ -35,7 +36,7 @@ def use_nvcc(folder, version="13.0", status=0):
     nvcc.write_text(
         "#!/bin/sh\n"
         f'[ "$1" = --version ] && echo "release {version}, V{version}.1" && exit\n'
-        '[ "$1" = --list-gpu-code ] && printf "sm_%s\\n" 75 80 86 90 110 && exit\n'
+        '[ "$1" = --list-gpu-code ] && printf "sm_%s\\n" 75 80 86 89 90 110 && exit\n'
         f"echo '#$ _HERE_=/real/toolkit/bin' >&2; exit {status}\n"
     )
     nvcc.chmod(0o755)
@@ -44,25 +45,26 @@ def use_nvcc(folder, version="13.0", status=0):
 
 def test_cuda_is_built_without_a_gpu(cuda, tmp_path):
     use_nvcc(tmp_path, "13.1")
-    assert sorted(cuda.configure()) == ["compute_90", "sm_80", "sm_90"]
+    assert sorted(cuda.configure()) == ["compute_90", "sm_75", "sm_80", "sm_90"]
     assert cpp_extension.CUDA_HOME == "/real/toolkit"
 
 
-def test_a_visible_gpu_gets_its_own_code(cuda, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("gpus", "torch_knows", "expected"),
+    [
+        ([(9, 0), (9, 0)], "sm_120", "compute_90 sm_90"),
+        ([(8, 9), (7, 5)], "sm_120", "compute_89 sm_75 sm_89"),
+        ([(10, 0)], "sm_120", "compute_90 sm_90"),  # Too new for nvcc,
+        ([(11, 0)], "sm_90a", "compute_90 sm_90"),  # or for torch.
+        ([(7, 0), (8, 6)], "sm_120", "compute_86 sm_86"),  # Too old for nvcc.
+    ],
+)
+def test_visible_gpus_alone_get_code(cuda, tmp_path, monkeypatch, gpus, torch_knows, expected):
     use_nvcc(tmp_path)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
-    monkeypatch.setattr(torch.cuda, "get_device_capability", [(7, 5), (8, 6), (99, 0)].__getitem__)
-    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_75", "sm_86", "sm_90"])
-    assert sorted(cuda.configure()) == ["compute_90", "sm_75", "sm_80", "sm_90"]
-
-
-@pytest.mark.parametrize("gpu", [(12, 0), (11, 0)], ids=["to_nvcc", "to_torch"])
-def test_an_unknown_gpu_is_left_to_the_ptx(cuda, tmp_path, monkeypatch, gpu):
-    use_nvcc(tmp_path)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda index: gpu)
-    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_90", "sm_120"])
-    assert sorted(cuda.configure()) == ["compute_90", "sm_80", "sm_90"]
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: len(gpus))
+    monkeypatch.setattr(torch.cuda, "get_device_capability", gpus.__getitem__)
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_75", torch_knows])
+    assert sorted(cuda.configure()) == expected.split()
 
 
 def test_the_arch_list_is_honoured(cuda, tmp_path):
@@ -119,11 +121,51 @@ def test_an_isolated_build_asks_for_torch_only_if_there_is_none(tmp_path, instal
     assert requires.strip() == ("" if installed else "torch>=2.11,<2.15")
 
 
-def test_the_sdist_holds_every_source_and_nothing_built(tmp_path):
+@pytest.fixture
+def checkout(tmp_path):
     for folder in ["build_support", "csrc", "torchpool"]:
         shutil.copytree(ROOT / folder, tmp_path / folder, ignore=shutil.ignore_patterns("*.so"))
     for file in filter(Path.is_file, ROOT.iterdir()):
         shutil.copy(file, tmp_path)
+    return tmp_path
+
+
+# Makes empty files, and logs each start and end. The last file of _C waits for another extension.
+COMPILER = """#!/bin/sh
+[ "$1" = -MMD ] && echo "x: " > "$3" && echo "start $*" >> "$LOG"
+case "$*" in *ops/windows.cpp*) for _ in $(seq 60); do grep -q _cpu_ "$LOG" || sleep 1; done;; esac
+[ "$1" = -MMD ] && echo "end $*" >> "$LOG"
+case "$*" in *" -o "*) ;; *) exec g++ "$@";; esac
+while [ "$1" != -o ]; do shift; done
+touch "$2"
+"""
+
+
+@pytest.mark.skipif(not cpp_extension.is_ninja_available(), reason="needs ninja")
+def test_extensions_share_the_jobs_and_get_the_flags(checkout):
+    compiler, log = checkout / "g++", checkout / "log"
+    compiler.write_text(COMPILER)
+    compiler.chmod(0o755)
+    settings = {"TORCHPOOL_CUDA": "0", "MAX_JOBS": "2", "CXXFLAGS": "-DONE -DTWO", "LOG": str(log)}
+    settings |= {"CXX": str(compiler), "TORCH_NO_COMPILER_WRAPPER": "1"}
+
+    def build():
+        log.write_text("")
+        command = [sys.executable, "setup.py", "build_ext", "--inplace"]
+        subprocess.run(command, cwd=checkout, env=os.environ | settings, check=True)
+        return log.read_text().splitlines()
+
+    lines = build()
+    assert all(" -DONE -DTWO " in line for line in lines)
+    assert max(accumulate(1 if line.startswith("start") else -1 for line in lines)) == 2
+    _, end = [place for place, line in enumerate(lines) if "ops/windows.cpp" in line]
+    assert any("_cpu_" in line for line in lines[:end])
+    (checkout / "csrc" / "ops" / "pool.cpp").touch()
+    [start, _end] = build()
+    assert "ops/pool.cpp" in start
+
+
+def test_the_sdist_holds_every_source_and_nothing_built(checkout, tmp_path):
     code = "from build_support import backend; backend.build_sdist('dist')"
     environment = os.environ | {"TORCHPOOL_CUDA": "0"}
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=environment, check=True)

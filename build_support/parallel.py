@@ -1,0 +1,59 @@
+"""Compiles the sources of all extensions from one queue, then links each extension."""
+
+import os
+import sys
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import torch
+from setuptools import Extension
+from torch.utils.cpp_extension import BuildExtension
+
+# Not pip's temporary folder, so that a second build finds the first one's objects.
+OBJECTS = f"build/{sys.implementation.cache_tag}-torch{torch.__version__}"
+
+
+def job_count() -> int:
+    setting = os.environ.get("MAX_JOBS", "")
+    if not setting:
+        return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    if not setting.isdecimal() or int(setting) < 1:
+        sys.exit(f"MAX_JOBS must be a positive integer or unset, got {setting!r}")
+    return int(setting)
+
+
+class ParallelBuild(BuildExtension):
+    """torch's builder takes one extension at a time, and each ends with a few slow files."""
+
+    def build_extensions(self) -> None:
+        # Without ninja, torch switches one shared compiler between nvcc and C++.
+        self.queue = ThreadPoolExecutor(job_count() if self.use_ninja else 1)
+        self.compiled: dict[str, list[Future[list[str]]]] = {}
+        try:
+            super().build_extensions()
+            for extension in self.extensions:
+                self.link(extension)
+        finally:
+            self.queue.shutdown(cancel_futures=True)
+
+    def build_extension(self, ext: Extension) -> None:
+        self.compiled[ext.name] = [self.queue.submit(self.compile, ext, s) for s in ext.sources]
+
+    def compile(self, extension: Extension, source: str) -> list[str]:
+        """ninja skips this if the source, its headers and the flags are as they were."""
+        return self.compiler.compile(
+            [source],
+            # The CPU back ends share their sources, and no two runs of ninja can share a folder.
+            output_dir=f"{OBJECTS}/{extension.name}/{source.replace('/', '-')}",
+            include_dirs=extension.include_dirs,
+            extra_postargs=extension.extra_compile_args,
+        )
+
+    def link(self, extension: Extension) -> None:
+        self.compiler.link_shared_object(
+            [path for job in self.compiled[extension.name] for path in job.result()],
+            self.get_ext_fullpath(extension.name),
+            libraries=self.get_libraries(extension),
+            library_dirs=extension.library_dirs,
+            extra_postargs=extension.extra_link_args,
+            target_lang="c++",
+        )
