@@ -13,7 +13,7 @@ constexpr int kW = kAxes - 1;
 // A tap records which element won a window. It has one of two forms:
 //  - uint8, the row-major position within the kernel, or kNoTap if the window has no real element;
 //  - int64, the flat index within one D x H x W input volume, or kNoIndex.
-// The first serves sliding windows of up to kMaxByteTaps taps, the second all others.
+// The first serves only sliding windows of up to kMaxByteTaps taps, and the second any window.
 constexpr int kMaxByteTaps = 255;
 constexpr uint8_t kNoTap = 255;
 constexpr int64_t kNoIndex = -1;

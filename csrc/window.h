@@ -145,7 +145,6 @@ struct BasicAxis {
     return {begin, clamped(end, begin, length)};
   }
 
- private:
   // How many taps lie less than `distance` after the window's start.
   TORCHPOOL_HOST_DEVICE Int taps_before(Int distance) const {
     if (distance <= 0) return 0;

@@ -25,9 +25,9 @@ pytestmark = [
 ]
 
 
-def dump(*options):
+def dump(arch, *options):
     module = importlib.util.find_spec("torchpool._cuda").origin
-    command = [CUOBJDUMP, "-arch", MACHINE_CODE[-1], *options, module]
+    command = [CUOBJDUMP, "-arch", arch, *options, module]
     return subprocess.run(
         command, env={"PATH": TOOLS}, capture_output=True, text=True, check=True
     ).stdout
@@ -38,31 +38,34 @@ def demangled(symbols):
     return names.replace("torchpool::cuda::", "").splitlines()
 
 
+@pytest.fixture(scope="module", params=MACHINE_CODE)
+def arch(request):
+    return request.param
+
+
 @pytest.fixture(scope="module")
-def stack_bytes():
+def stack_bytes(arch):
     """By symbol. It is the stack frame of `ptxas -v`, which holds whatever is spilled."""
-    found = re.findall(r"Function (\S+):\s+REG:\d+ STACK:(\d+)", dump("-res-usage"))
+    found = re.findall(r"Function (\S+):\s+REG:\d+ STACK:(\d+)", dump(arch, "-res-usage"))
     return {symbol: int(size) for symbol, size in found}
 
 
 @pytest.fixture(scope="module")
-def wide_code(stack_bytes):
+def wide_code(arch, stack_bytes):
     """By name, the disassembly of bfloat16 kernels that should move 16 bytes at a time."""
-    wide = r"^(tile_kernel.*|direct_kernel.*, 8>|team_kernel.*(, 8, false| true)>)$"
-    # Disassembling is slow, so one fixed window stands for all.
-    left_out = r"float|FixedWalk<(?!3, 2, 2)"
+    wide = r"^((tile|scatter)_kernel.*\(Access\)1, 8>|team_kernel.*(, 8, false| true)>)$"
     symbols = [
         symbol
         for symbol, name in zip(stack_bytes, demangled(stack_bytes), strict=True)
-        if "BFloat16" in name and re.match(wide, name) and not re.search(left_out, name)
+        if "BFloat16" in name and "float" not in name and re.match(wide, name)
     ]
-    listings = dump("-sass", "-fun", ",".join(symbols)).split("Function : ")[1:]
-    assert len(listings) == len(symbols) > 30
+    listings = dump(arch, "-sass", "-fun", ",".join(symbols)).split("Function : ")[1:]
+    assert len(listings) == len(symbols) > 10
     return dict(zip(demangled(text.split()[0] for text in listings), listings, strict=True))
 
 
 def test_no_kernel_spills(stack_bytes):
-    assert len(stack_bytes) > 500
+    assert len(stack_bytes) > 200
     assert demangled(symbol for symbol, size in stack_bytes.items() if size > 0) == []
 
 
@@ -75,7 +78,7 @@ def test_wide_kernels_load_and_store_16_bytes(wide_code):
 
 
 def test_tiles_are_addressed_as_shared_memory(wide_code):
-    """Not through generic pointers, whose 64-bit arithmetic the strips cannot afford."""
-    tiles = {name: code for name, code in wide_code.items() if name.startswith("tile_kernel")}
+    """Not through generic pointers, whose 64-bit arithmetic the passes cannot afford."""
+    tiles = {name: code for name, code in wide_code.items() if not name.startswith("team")}
     assert tiles
     assert [name for name, code in tiles.items() if re.search(r"\bLD\.E", code)] == []

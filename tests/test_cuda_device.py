@@ -21,7 +21,7 @@ import torchpool.functional as P
 
 pytestmark = [pytest.mark.cuda, needs_cuda]
 
-# Spatial sizes and arguments that, with the layouts below, reach each walk and access.
+# Spatial sizes and arguments that, with the layouts below, reach each kernel and access.
 SLIDING = [
     *(((999,), (k, s, 1)) for k, s in [(2, 2), (3, 1), (3, 2), (3, 3), (4, 4), (25, 1), (300, 1)]),
     *(((29, 37), (k, s, k // 2)) for k, s in [(2, 2), (3, 1), (3, 2), (5, 1), (4, 3), (13, 1)]),

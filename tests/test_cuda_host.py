@@ -27,7 +27,7 @@ TYPES = {
 ONE_PER_WIDTH = ["uint8", "bfloat16", "float32", "int64"]
 NO_32_BIT_OFFSETS = {"max_offset": 8}
 # With these, small problems are planned as large ones are.
-AS_IF_LARGE = {"busy_threads": 1, "tile_bytes": 4096}
+AS_IF_LARGE = {"busy_threads": 1, "shared_bytes": 16384}
 
 
 @pytest.fixture(scope="module")
@@ -46,7 +46,7 @@ def any_options(rng):
 def layouts(dtype):
     """Planar at any alignment, whole vectors of channels, and an odd count of them."""
     return [
-        {"outer": 9, "misaligned": 7},
+        {"outer": 15, "misaligned": 7},
         {"outer": 2, "inner": 16 if dtype == "uint8" else 8},
         {"outer": 2, "inner": 3},
     ]
@@ -54,28 +54,17 @@ def layouts(dtype):
 
 def pooling_cases():
     rng = random.Random(0)
-    fixed = [
-        *([sliding(89, k, s, 1, ceil=True)] for k, s in [(2, 2), (3, 1), (3, 2), (3, 3)]),
-        *(
-            [*depth, sliding(16, k, s, 1, 2), sliding(7, k, s, k // 2, ceil=True)]
-            for depth, windows in [
-                ([], [(2, 2), (3, 1), (3, 2), (5, 1)]),
-                ([sliding(3, 2, 2, 0, 1)], [(2, 2), (3, 1)]),
-            ]
-            for k, s in windows
-        ),
-    ]
     general = [
-        [sliding(70, 9, 1, 4, 3)],
+        [sliding(70, 17, 1, 4, 3)],
         [sliding(9, 2, 3, 2, dilation=2), sliding(11, 3, 2, 1, ceil=True)],
         [sliding(13, 7, 1, 3), sliding(12, 6, 1, 2, 3)],
         [adaptive(9, 4), adaptive(5, 7)],
         [adaptive(17, 1), adaptive(19, 1)],
+        [sliding(4, 3, 1, 1), sliding(5, 3, 1, 1), sliding(8, 2, 2)],
     ]
     for operation, dtypes in TYPES.items():
         for dtype in dtypes:
-            tuned = dtype in ("float32", "float16", "bfloat16") and operation != "gather"
-            for axes, layout in itertools.product(general + fixed * tuned, layouts(dtype)):
+            for axes, layout in itertools.product(general, layouts(dtype)):
                 yield case(operation, dtype, *axes, **layout, **AS_IF_LARGE, **any_options(rng))
             for axes in general[1:3]:
                 yield case(operation, dtype, *axes, inner=2, **NO_32_BIT_OFFSETS)
@@ -85,20 +74,23 @@ def pooling_cases():
             yield case(operation, dtype, adaptive(129, 1), outer=2, inner=3)
 
 
-def separated_average_cases():
+def separated_cases():
     """The first and last passes of a 16-bit average convert, so they have kernels of their own."""
-    line, short = sliding(15, 9, 1, 4), sliding(5, 3, 1, 1)
-    huge = sliding(3, 300, 1, 299), sliding(300, 300, 1, 2)
-    for operation, dtype in itertools.product(["avg", "avg_transpose"], ["float16", "bfloat16"]):
-        for axes in [(line, line), (short, line), (line, short), (short, short, line)]:
-            for layout in layouts(dtype):
-                yield case(operation, dtype, *axes, **layout, **AS_IF_LARGE)
-        # With one column, the last pass is planar too.
-        yield case(operation, dtype, sliding(70, 25, 1, 12), adaptive(4, 1), outer=9)
-        yield case(operation, dtype, sliding(70, 25, 1, 12), adaptive(1, 4), outer=9)
-        for axes in itertools.permutations([huge[operation == "avg"], line]):
-            yield case(operation, dtype, *axes, count_padding=True)
-        yield case(operation, dtype, sliding(40, 40, 1, 20, dilation=2), line)
+    line, short = sliding(24, 21, 1, 10), sliding(5, 3, 1, 1)
+    dilated, huge = sliding(20, 12, 1, 11, dilation=2), sliding(3, 300, 1, 299)
+    problems = [
+        ([short, dilated], {"shared_bytes": 2048}),
+        ([dilated, line], {"shared_bytes": 2048}),
+        ([short, short, line], {"shared_bytes": 2048}),
+        ([line, huge], {"shared_bytes": 0}),
+        ([huge, adaptive(40, 1)], {"shared_bytes": 4096}),
+        ([line, line], NO_32_BIT_OFFSETS),
+    ]
+    averages = itertools.product(["avg", "avg_transpose"], ["float16", "bfloat16"])
+    for operation, dtype in [*averages, ("max_taps", "float32")]:
+        for axes, limits in problems:
+            for layout in [{}, {"outer": 4}, {"inner": 3}, {"inner": 4}]:
+                yield case(operation, dtype, *axes, **layout, **AS_IF_LARGE | limits)
 
 
 def elementwise_cases():
@@ -115,7 +107,7 @@ def elementwise_cases():
 
 
 def test_every_compiled_kernel_matches_the_reference(harness):
-    launches = harness.run([*pooling_cases(), *separated_average_cases(), *elementwise_cases()])
+    launches = harness.run([*pooling_cases(), *separated_cases(), *elementwise_cases()])
     reached = {launch.kernel for launches_of_case in launches for launch in launches_of_case}
     assert sorted(set(harness.kernels.values()) - reached) == []
 
@@ -148,7 +140,8 @@ def random_case(rng, longest=(300, 22, 7), **options):
         "max_offset": rng.choice([2**30, 2**30, 2**30, 2000, 200]),
         "max_blocks": rng.choice([2**31 - 1, 2]),
         "busy_threads": rng.choice([1, 1, 1024]),
-        "tile_bytes": rng.choice([700, 2048, 24576]),
+        "shared_bytes": rng.choice([2048, 8192, 49152]),
+        "index_taps": rng.random() < 0.2,
     }
     return case(operation, dtype, *axes, **defaults | any_options(rng) | options)
 
@@ -161,17 +154,17 @@ def test_random_problems_match_the_reference(harness):
 @pytest.mark.parametrize(
     ("operation", "axis"),
     [
-        # The first strip starts a row early, under a window that lies wholly in the padding.
+        # The first window lies wholly in the padding.
         ("scatter", sliding(56, 3, 2, 3)),
         ("avg_transpose", sliding(56, 3, 2, 3)),
-        # The last strip runs past the results, onto sources that none of them has.
+        # The last sources have no result, or the last results no source.
         ("max_taps", sliding(27, 2, 2)),
         ("scatter", sliding(20, 3, 1, 1, 6)),
     ],
 )
-def test_a_tile_holds_all_that_its_strips_read(harness, operation, axis):
+def test_tiles_reach_the_ends_of_an_axis(harness, operation, axis):
     [[launch]] = harness.run([case(operation, "float32", axis, axis, outer=128)])
-    assert launch.kernel.startswith("tile_kernel")
+    assert not launch.kernel.startswith("team_kernel")
 
 
 @pytest.mark.parametrize("dilation", [2, 100])
@@ -182,7 +175,7 @@ def test_dilated_scatters_match_the_reference(harness, dilation):
 
 def test_random_large_problems_launch_within_a_gpus_limits(harness):
     rng = random.Random(0)
-    usual = {"max_offset": 2**30, "busy_threads": 2**17, "tile_bytes": 24576, "dry": True}
+    usual = {"max_offset": 2**30, "busy_threads": 2**17, "shared_bytes": 49152, "dry": True}
     sizes = itertools.product([(90, 20, 9), (9000, 300, 60), (2**29, 2**15, 2**9)], [1, 999])
     harness.run([random_case(rng, n, outer=o, **usual) for n, o in sizes for _ in range(400)])
 
@@ -226,20 +219,30 @@ def test_unpool_asserts_on_a_bad_index(harness, operation, index):
 
 def test_planted_off_by_one_errors_are_caught(harness, tmp_path):
     plants = [
-        # A tile is loaded without its last row: a wrong value.
+        # A tile's sources start one window late: a wrong value.
         (
-            "../window.h",
-            "(last + pad_before) / stride + 1",
-            "(last + pad_before) / stride",
-            case("scatter", "float32", sliding(60, 3, 2), sliding(40, 3, 2), **AS_IF_LARGE),
-            r"result\[\d+\] is|AddressSanitizer",
+            "tile.h",
+            "axis.pad_before - axis.span() + axis.stride,",
+            "axis.pad_before - axis.span() + axis.stride + 1,",
+            case("scatter", "float32", sliding(6000, 3, 2), outer=4, **AS_IF_LARGE),
+            r"result\[\d+\] is",
+        ),
+        # A scatter in rounds takes the wrong rows. One with a single round would not notice.
+        (
+            "scatter_kernel.cuh",
+            "coordinate * scatter.rounds + round",
+            "coordinate + round",
+            case(
+                "scatter", "float32", *[sliding(24, 9, 1, 4)] * 2, busy_threads=1, shared_bytes=6000
+            ),
+            r"result\[\d+\] is",
         ),
         # One thread too many: an access past the end.
         (
-            "strip_kernels.cuh",
-            "if (item < items)",
-            "if (item <= items)",
-            case("scatter", "float32", sliding(8, 2, 2), inner=4),
+            "team_kernel.cuh",
+            "item < items",
+            "item <= items",
+            case("scatter", "float32", sliding(8, 2, 2), inner=4, **NO_32_BIT_OFFSETS),
             "AddressSanitizer: heap-buffer-overflow",
         ),
         # Taps are not checked for alignment: a misaligned wide load.

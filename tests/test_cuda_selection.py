@@ -27,43 +27,47 @@ def launches():
 
 
 def is_wide(kernel):
-    return kernel.startswith("tile_kernel") or kernel.endswith((", 4>", ", 4, false>", ", true>"))
+    """Whether its threads take vectors. The count of lanes is its last number."""
+    return not kernel.endswith((", 1>", ", 1, false>"))
 
 
 @pytest.mark.parametrize("operation", OPERATIONS)
-@pytest.mark.parametrize("layout", [{"outer": 4096}, {"outer": 64, "inner": 64}])
+@pytest.mark.parametrize("layout", [{"outer": 2**16}, {"outer": 1024, "inner": 64}])
 @pytest.mark.parametrize("length", [7, 17, 56, 147])
-@pytest.mark.parametrize("window", [(2, 2, 0), (3, 2, 1), (3, 1, 1), (5, 1, 2)])
-def test_common_windows_are_unrolled_and_wide(launches, operation, layout, length, window):
-    [launch] = launches(operation, *[sliding(length, *window)] * 2, **layout)
-    if (operation, window[0]) == ("scatter", 5):
-        assert "ColumnWalk" in launch.kernel
-        return
-    assert "FixedWalk<{}, {}, 2,".format(*window) in launch.kernel
-    assert is_wide(launch.kernel)
+def test_any_small_window_gets_vectors(launches, operation, layout, length):
+    for axes in [
+        [sliding(length, 2, 2)] * 2,
+        [sliding(length, 3, 2, 1)] * 2,
+        [sliding(length, 5, 1, 2)] * 2,
+        [sliding(length, 4, 3, 1)] * 2,
+        [sliding(length, 3, 1, 2, dilation=2)] * 2,
+        [sliding(length, 2, 1), sliding(length, 3, 2)],
+        [sliding(8, 3, 2, 1), *[sliding(length, 3, 2, 1)] * 2],
+        [adaptive(length, length // 3)] * 2,
+    ]:
+        assert all(is_wide(launch.kernel) for launch in launches(operation, *axes, **layout)), axes
 
 
 @pytest.mark.parametrize(
     "options", [{"inner": 66}, {"inner": 64, "misaligned": 1}, {"inner": 64, "misaligned": 2}]
 )
-def test_odd_channels_and_misaligned_tensors_take_scalars(launches, options):
+def test_odd_channels_and_misaligned_tensors_take_lanes_across_volumes(launches, options):
     [launch] = launches("avg", *[sliding(56, 2, 2)] * 2, outer=8, **options)
-    assert "FixedWalk" in launch.kernel
-    assert not is_wide(launch.kernel)
+    assert "Access Volumes" in launch.kernel
 
 
 @pytest.mark.parametrize("operation", ["max", "avg", "avg_transpose"])
-@pytest.mark.parametrize("kernel", [7, 63])
-def test_large_stride_1_windows_take_one_pass_per_axis(launches, operation, kernel):
+@pytest.mark.parametrize(("kernel", "count"), [(7, 1), (127, 2)])
+def test_only_large_windows_take_a_launch_per_axis(launches, operation, kernel, count):
     passes = launches(operation, *[sliding(256, kernel, 1, kernel // 2)] * 2, outer=64)
-    assert ["LineWalk" in launch.kernel for launch in passes] == [True, True]
+    assert [launch.kernel.partition("<")[0] for launch in passes] == ["tile_kernel"] * count
 
 
 @pytest.mark.parametrize("kernel", [4, 50])
 @pytest.mark.parametrize("dilation", [1, 2, 100, 10_000])
-def test_a_scatters_reads_do_not_grow_with_the_dilation(launches, kernel, dilation):
-    [launch] = launches("scatter", sliding(10**6, kernel, dilation=dilation))
-    assert ("ColumnWalk" in launch.kernel) == (dilation <= 2)
+def test_a_scatter_has_a_tile_unless_dilation_would_leave_it_sparse(launches, kernel, dilation):
+    [launch] = launches("scatter", sliding(10**6, kernel, dilation=dilation), outer=8)
+    assert launch.kernel.startswith("scatter_kernel") == (kernel * dilation < 1000)
 
 
 @pytest.mark.parametrize("operation", OPERATIONS)
@@ -79,7 +83,8 @@ def test_a_scatters_reads_do_not_grow_with_the_dilation(launches, kernel, dilati
 def test_global_pooling_fills_the_gpu(launches, operation, length, layout):
     first = launches(operation, *[adaptive(length, 1)] * 2, **layout)[0]
     assert first.blocks >= MULTIPROCESSORS
-    assert is_wide(first.kernel)
+    # A tile's lanes are channels or volumes, and a lone plane has neither.
+    assert is_wide(first.kernel) == (bool(layout) or operation not in ("avg_transpose", "scatter"))
 
 
 @pytest.mark.parametrize("operation", OPERATIONS)

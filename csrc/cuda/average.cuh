@@ -12,7 +12,9 @@ void average(const Geometry& geometry, Divisor divisor, const void* source, void
   constexpr bool kTransposed = Op<T, T>::kTransposed;
   const Geometry g = simplified(geometry);
   // Integer averages truncate, which they may do only once.
-  const auto passes = std::is_integral_v<T> ? std::vector<Pass>() : separate(g, kTransposed);
+  const auto passes = std::is_integral_v<T>
+                          ? std::vector<Pass>()
+                          : separate(g, Op<T, T>::kTraits, sizeof(Math<T>), limits);
   if (passes.empty()) {
     return reduce(Op<T, T>(source, result, fixed_if_uniform(g, divisor)), g, limits);
   }

@@ -1,7 +1,7 @@
 // The CUDA back end. Each method is defined in the file of its operation.
 #pragma once
 
-#include "cuda/plan.h"
+#include "cuda/traits.h"
 #include "kernels.h"
 
 namespace torchpool::cuda {

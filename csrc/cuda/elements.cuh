@@ -9,7 +9,7 @@
 #include <cstring>
 #include <type_traits>
 
-#include "cuda/plan.h"
+#include "cuda/traits.h"
 #include "dispatch.h"
 
 #define TORCHPOOL_DEVICE __device__ __forceinline__
@@ -56,7 +56,7 @@ constexpr size_t kPackAlignment = sizeof(T) * N < kWideBytes ? sizeof(T) * N : k
 // each small element a register of its own.
 template <class T, int N>
 struct alignas(kPackAlignment<T, N>) Pack {
-  using Word = Unsigned<(N == 1 || sizeof(T) * N < 4 ? sizeof(T) * N : 4)>;
+  using Word = Unsigned<(sizeof(T) * N < 4 || (N == 1 && sizeof(T) == 8) ? sizeof(T) * N : 4)>;
   Word words[sizeof(T) * N / sizeof(Word)];
 
   TORCHPOOL_DEVICE static Pack load(const T* from) { return *reinterpret_cast<const Pack*>(from); }
@@ -76,6 +76,67 @@ struct alignas(kPackAlignment<T, N>) Pack {
     T element;
     memcpy(&element, reinterpret_cast<const char*>(words) + i * sizeof(T), sizeof(T));
     return element;
+  }
+};
+
+// The 16-bit floats, two to a word.
+template <class T>
+using Pair = std::conditional_t<std::is_same_v<T, Half>, __half2, __nv_bfloat162>;
+
+template <class To, class From>
+TORCHPOOL_DEVICE To reinterpret(const From& from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  memcpy(static_cast<void*>(&to), &from, sizeof(To));
+  return to;
+}
+
+// A pack of `value(0)`, `value(1)` and so on. One instruction narrows two 16-bit floats.
+template <class T, int N, class F>
+TORCHPOOL_DEVICE Pack<T, N> narrow_each(const F& value) {
+  if constexpr (std::is_class_v<T> && N > 1) {
+    return reinterpret<Pack<T, N>>(Pack<uint32_t, N / 2>::generate([&](int i) {
+      if constexpr (std::is_same_v<T, Half>) {
+        return reinterpret<uint32_t>(__floats2half2_rn(value(2 * i), value(2 * i + 1)));
+      } else {
+        return reinterpret<uint32_t>(__floats2bfloat162_rn(value(2 * i), value(2 * i + 1)));
+      }
+    }));
+  } else {
+    return Pack<T, N>::generate([&](int i) { return narrow<T>(value(i)); });
+  }
+}
+
+// Where the N lanes of a vector lie in a tensor: side by side...
+template <class Int, int N>
+struct Adjacent {
+  Int offset;
+
+  template <class T>
+  TORCHPOOL_DEVICE Pack<T, N> load(const T* tensor) const {
+    return Pack<T, N>::load(tensor + offset);
+  }
+
+  template <class T>
+  TORCHPOOL_DEVICE void store(T* tensor, const Pack<T, N>& pack) const {
+    pack.store(tensor + offset);
+  }
+};
+
+// ...or `pitch` elements apart.
+template <int N>
+struct Strided {
+  int offset, pitch;
+
+  template <class T>
+  TORCHPOOL_DEVICE Pack<T, N> load(const T* tensor) const {
+    return Pack<T, N>::generate([&](int i) { return (tensor + offset)[int64_t{pitch} * i]; });
+  }
+
+  template <class T>
+  TORCHPOOL_DEVICE void store(T* tensor, const Pack<T, N>& pack) const {
+#pragma unroll
+    for (int i = 0; i < N; ++i) (tensor + offset)[int64_t{pitch} * i] = pack[i];
   }
 };
 

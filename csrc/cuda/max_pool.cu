@@ -33,7 +33,10 @@ void CudaKernels::max_pool(const Geometry& geometry, DType dtype, Extremum extre
         reduce(Maximum<T, true>(from, to, to_taps, part.index_taps, flip), part, limits_);
       }
     };
-    std::vector<Pass> passes = separate(g, /*transposed=*/false);
+    // Joining the taps of passes reads and writes each about twice.
+    std::vector<Pass> passes = taps == nullptr
+                                   ? separate(g, Maximum<T, false>::kTraits, sizeof(T), limits_)
+                                   : separate(g, Maximum<T, true>::kTraits, sizeof(T) + 4, limits_);
     if (passes.empty()) return run(g, input.data, output, taps);
 
     // Going from W to D keeps the row-major order of ties.

@@ -1,13 +1,16 @@
 #include "cuda/passes.h"
 
+#include "cuda/cost.h"
 #include "cuda/plan.h"
 
 namespace torchpool::cuda {
 
-std::vector<Pass> separate(const Geometry& g, bool transposed) {
-  // A pass through memory costs about as much as eight reads from cache.
+std::vector<Pass> separate(const Geometry& g, const Traits& traits, int workspace_size,
+                           const Limits& limits) {
+  // Windows that read each element only a few times cannot gain, so they skip the search.
   const double reads = static_cast<double>(terms(g, false)) * g.output_volume();
-  if (reads < 16.0 * larger_volume(g) || fixed_window(g)) return {};
+  if (reads < 16.0 * larger_volume(g)) return {};
+  const bool transposed = traits.transposed;
 
   std::vector<Pass> passes;
   int64_t before = transposed ? g.output_volume() : g.input_volume(), after = 1;
@@ -21,8 +24,16 @@ std::vector<Pass> separate(const Geometry& g, bool transposed) {
     }
     after *= length;
   }
-  if (passes.size() < 2) passes.clear();
-  return passes;
+  if (passes.size() < 2) return {};
+
+  double cost = 0;
+  for (const Pass& pass : passes) {
+    const Geometry& part = pass.geometry;
+    const double elements = result_count(part, false) + result_count(part, true);
+    cost += std::max(make_plan(part, traits, true, limits).cost,
+                     traffic_cost(elements * workspace_size));
+  }
+  return cost < make_plan(g, traits, true, limits).cost ? passes : std::vector<Pass>();
 }
 
 }  // namespace torchpool::cuda

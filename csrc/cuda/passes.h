@@ -1,9 +1,9 @@
-// Splits a problem with large windows into one pass for each axis.
+// Splits a problem whose windows are too large for a tile into one launch for each axis.
 #pragma once
 
 #include <vector>
 
-#include "geometry.h"
+#include "cuda/traits.h"
 
 namespace torchpool::cuda {
 
@@ -13,8 +13,9 @@ struct Pass {
   int axis;
 };
 
-// Passes that together do a simplified problem in less time, W first, or none.
-std::vector<Pass> separate(const Geometry&, bool transposed);
+// Passes that together do a simplified problem in less time, W first, or none. They hand on
+// `workspace_size` bytes for each element.
+std::vector<Pass> separate(const Geometry&, const Traits&, int workspace_size, const Limits&);
 
 // The form that the taps of a pass along this axis take.
 TORCHPOOL_HOST_DEVICE inline bool pass_has_index_taps(bool adaptive, int64_t kernel) {

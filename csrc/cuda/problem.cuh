@@ -38,16 +38,6 @@ struct Dimension : BasicAxis<Int> {
   bool index_taps;
   bool identity;
 
-  // The same, with what a kernel knows of it as constants that fold into the window rules.
-  TORCHPOOL_DEVICE Dimension assuming(Int kernel, Int stride) const {
-    Dimension known = *this;
-    known.kernel = kernel;
-    known.stride = known.cover_tap_step = stride;
-    known.dilation = known.cover_step = 1;
-    known.adaptive = false;
-    return known;
-  }
-
   template <bool kTransposed>
   TORCHPOOL_DEVICE Range<Int> range(Int at) const {
     const Int index = index_taps && (kTransposed || identity) ? at * tap_pitch : 0;
@@ -68,36 +58,23 @@ struct Dimension : BasicAxis<Int> {
               w.padded_count};
     }
   }
-
-  // A position after `at`, up to which all input positions have the windows of `cover`.
-  TORCHPOOL_DEVICE Int end_of_run(Int at, const Range<Int>& cover) const {
-    if (this->dilation != 1 || cover.count == 0) return at + 1;
-    const Window<Int> oldest = this->window(cover.first);
-    const Int next = cover.first + cover.count;
-    const Int end = next < this->output ? this->window(next).first : this->input;
-    return clamped(end, at + 1, oldest.first + oldest.count);
-  }
 };
 
-// Where an item of work lies.
+// Where a result lies.
 template <class Int>
 struct Place {
   Int d, h, w;
-  Int source;  // The offset of its channels at the start of its volume.
-  Int result;  // The offset of its channels at (d, 0, w).
+  Int source;  // The offset of its channel at the start of its volume.
 };
 
 template <class Int>
 struct Problem {
   Dimension<Int> d, h, w;
   Int source_size, result_size;  // Of a volume.
-  Int rows, shift;
-  Divider<Int> packs, columns, groups, strips, slices;
-  Divider<Int> row_taps;  // h.tap_pitch
+  Divider<Int> channels, columns, rows, slices;
 
-  // By default an item is one result, and its number is that result's offset.
-  Problem(const Geometry& g, bool transposed, bool with_taps, Strips items = {})
-      : source_size(g.inner), result_size(g.inner), rows(items.rows), shift(items.shift) {
+  Problem(const Geometry& g, bool transposed, bool with_taps)
+      : source_size(g.inner), result_size(g.inner) {
     Int tap_pitch = with_taps;
     const auto next = [&](const Axis& a) {
       const auto n = [](int64_t value) { return static_cast<Int>(value); };
@@ -117,53 +94,23 @@ struct Problem {
     w = next(g.axes[2]);
     h = next(g.axes[1]);
     d = next(g.axes[0]);
-    packs = Divider<Int>(items.group > 0 ? items.group : g.inner / items.lanes);
-    groups = Divider<Int>(g.inner / items.lanes / packs.divisor());
+    channels = Divider<Int>(g.inner);
     columns = Divider<Int>(w.targets(transposed));
-    strips = Divider<Int>(ceil_div(h.targets(transposed) + shift, rows));
+    rows = Divider<Int>(h.targets(transposed));
     slices = Divider<Int>(d.targets(transposed));
-    if (with_taps) row_taps = Divider<Int>(h.tap_pitch);
   }
 
-  __host__ TORCHPOOL_DEVICE Int items_per_volume() const {
-    return slices.divisor() * strips.divisor() * groups.divisor() * columns.divisor() *
-           packs.divisor();
+  __host__ TORCHPOOL_DEVICE const Dimension<Int>& axis(int a) const {
+    return a == 0 ? d : a == 1 ? h : w;
   }
 
-  // These are the same problem, with what a kernel knows of it as constants that fold away.
-  TORCHPOOL_DEVICE Problem assuming_planar() const {
-    Problem known = *this;
-    known.packs = {};
-    known.w.source_pitch = known.w.result_pitch = 1;
-    return known;
-  }
-
-  // A lone axis is H.
-  template <int kRank>
-  TORCHPOOL_DEVICE Problem assuming_rank() const {
-    Problem known = *this;
-    if (kRank < 3) {
-      known.slices = {};
-      known.d.identity = true;
-    }
-    if (kRank < 2) {
-      known.columns = {};
-      known.w.identity = true;
-      known.h.source_pitch = known.h.result_pitch = w.source_pitch;
-    }
-    return known;
-  }
-
-  template <int kLanes>
-  TORCHPOOL_DEVICE Place<Int> place(Int item) const {
-    const Int pack = packs.peel(item);
-    const Int column = columns.peel(item);
-    const Int group = kLanes > 1 ? groups.peel(item) : 0;
-    const Int channel = (group * packs.divisor() + pack) * kLanes;
-    const Int row = strips.peel(item) * rows - shift;
-    const Int slice = slices.peel(item);
-    return {slice, row, column, item * source_size + channel,
-            item * result_size + slice * d.result_pitch + column * w.result_pitch + channel};
+  // Of the result at this offset.
+  TORCHPOOL_DEVICE Place<Int> place(Int offset) const {
+    const Int channel = channels.peel(offset);
+    const Int column = columns.peel(offset);
+    const Int row = rows.peel(offset);
+    const Int slice = slices.peel(offset);
+    return {slice, row, column, offset * source_size + channel};
   }
 };
 

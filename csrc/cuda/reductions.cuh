@@ -1,6 +1,5 @@
 // The four reductions that the kernels are instantiated with. Each says how to
-//  - `load` some lanes of the source, or stand in for them with `padding`;
-//  - make a `term` of one lane, and `lift` a row's reduction into its box's;
+//  - make a `term` of one lane of the source, and `lift` a row's reduction into its box's;
 //  - `append` a later state to an earlier one, and `merge` two in no known order;
 //  - `store` the states of a whole box.
 #pragma once
@@ -19,13 +18,23 @@ struct Label {
   Weight weight = 1;
 };
 
+// What finishing a result needs to know of its box.
+template <class Int>
+struct Footprint {
+  Int counts[kAxes];   // What each axis contributes to an average's divisor.
+  Int tap_origin = 0;  // What the state's tap is relative to.
+};
+
+// A double is wide enough on its own.
 template <class T>
-constexpr Tuning kFloatTuning = sizeof(T) <= 4 ? Tuning::Full : Tuning::Lines;
+constexpr Tuning kFloatTuning = sizeof(T) <= 4 ? Tuning::Vectors : Tuning::Scalars;
 
 // The tensors of a reduction, and the defaults of a plain sum.
 template <class In, class Out, bool kIsTransposed, bool kHasTaps>
 struct Operands {
   using Weight = std::conditional_t<std::is_same_v<In, double>, double, float>;
+  using Source = In;
+  static constexpr int kLanesPerState = 1;
   static constexpr bool kTransposed = kIsTransposed;
   static constexpr bool kReadsTaps = kHasTaps && kTransposed;
   static constexpr bool kWritesTaps = kHasTaps && !kTransposed;
@@ -47,8 +56,9 @@ struct Operands {
     }
   }
 
-  static constexpr Traits traits(Tuning tuning) {
-    return {tuning, kTransposed, kReadsTaps, kWritesTaps, sizeof(In), sizeof(Out)};
+  static constexpr Traits traits(Tuning tuning, int state_size, bool packs_in_pairs = false) {
+    return {tuning,     kTransposed, kReadsTaps, kWritesTaps,
+            sizeof(In), sizeof(Out), state_size, packs_in_pairs};
   }
 
   template <int N>
@@ -75,6 +85,13 @@ struct Operands {
   TORCHPOOL_DEVICE Weight weight(const Dimension<Int>&, Int) const {
     return 1;
   }
+
+  TORCHPOOL_DEVICE bool needs_counts() const { return false; }
+
+  template <class Int>
+  TORCHPOOL_DEVICE Int count(const Range<Int>&) const {
+    return 1;
+  }
 };
 
 template <class In, class Out, bool kTransposed, bool kHasTaps, class Total = Math<In>>
@@ -82,15 +99,11 @@ struct Sum : Operands<In, Out, kTransposed, kHasTaps> {
   using Operands<In, Out, kTransposed, kHasTaps>::Operands;
   template <class Int>
   using State = Total;
+  static constexpr bool kIsIdempotent = false;  // Whether a term may be appended twice.
 
   template <class Int>
   TORCHPOOL_DEVICE static Total identity() {
     return 0;
-  }
-
-  template <int N>
-  TORCHPOOL_DEVICE Pack<In, N> padding() const {
-    return {};
   }
 
   template <class Label>
@@ -101,29 +114,24 @@ struct Sum : Operands<In, Out, kTransposed, kHasTaps> {
   TORCHPOOL_DEVICE static Total append(Total a, Total b) { return a + b; }
   TORCHPOOL_DEVICE static Total merge(Total a, Total b) { return a + b; }
 
-  template <int N, class Int, class Finish>
-  TORCHPOOL_DEVICE void store_each(Int offset, const Total (&sums)[N], const Finish& finish) const {
-    Pack<Out, N>::generate([&](int i) {
-      return narrow<Out>(finish(sums[i]));
-    }).store(this->result + offset);
+  template <class Where, int N, class Finish>
+  TORCHPOOL_DEVICE void store_each(Where where, const Total (&sums)[N],
+                                   const Finish& finish) const {
+    where.store(this->result, narrow_each<Out, N>([&](int i) { return finish(sums[i]); }));
   }
 };
-
-// An average of passes keeps its intermediate results in Math<T>, so In and Out may differ.
-template <class In, class Out>
-constexpr Tuning kAverageTuning = std::is_integral_v<In>    ? Tuning::Minimal
-                                  : std::is_same_v<In, Out> ? kFloatTuning<In>
-                                                            : Tuning::Lines;
 
 // Integer sums wrap around, which only unsigned ones may.
 template <class T>
 using AverageTotal = std::conditional_t<std::is_integral_v<T>, uint64_t, Math<T>>;
 
+// An average of passes keeps its intermediate results in Math<T>, so In and Out may differ.
 template <class In, class Out>
 struct Average : Sum<In, Out, false, false, AverageTotal<In>> {
   using Total = AverageTotal<In>;
   using Count = std::conditional_t<std::is_integral_v<In>, int64_t, Total>;
-  static constexpr Traits kTraits = Average::traits(kAverageTuning<In, Out>);
+  static constexpr Traits kTraits = Average::traits(
+      std::is_integral_v<In> ? Tuning::ScalarTeams : kFloatTuning<In>, sizeof(Total));
 
   Divisor divisor;
   Count fixed, fixed_reciprocal;
@@ -139,20 +147,27 @@ struct Average : Sum<In, Out, false, false, AverageTotal<In>> {
     return widen(pack[lane]);
   }
 
-  template <int N, class Int>
-  TORCHPOOL_DEVICE void store(Int offset, const Total (&sums)[N], const Box<Int>& box) const {
+  TORCHPOOL_DEVICE bool needs_counts() const { return fixed == 0; }
+
+  template <class Int>
+  TORCHPOOL_DEVICE Int count(const Range<Int>& range) const {
+    return divisor.count(Window<Int>{0, range.count, 0, range.padded_count});
+  }
+
+  template <class Where, int N, class Int>
+  TORCHPOOL_DEVICE void store(Where where, const Total (&sums)[N],
+                              const Footprint<Int>& box) const {
     Count count = fixed, reciprocal = fixed_reciprocal;
-    if (fixed == 0) {
-      const auto share = [&](const Range<Int>& range) -> Count {
-        return divisor.count(Window<Int>{0, range.count, 0, range.padded_count});
-      };
-      count = share(box.d) * share(box.w) * share(box.h);
+    if (needs_counts()) {
+      count = static_cast<Count>(box.counts[0]) * box.counts[1] * box.counts[2];
       if (count == 0) count = 1;
       reciprocal = 1 / count;
     }
-    this->store_each(offset, sums, [&](Total sum) -> Total {
+    this->store_each(where, sums, [&](Total sum) -> Total {
       if constexpr (std::is_integral_v<In>) {
         return count == -1 ? 0 - sum : static_cast<int64_t>(sum) / count;
+      } else if constexpr (sizeof(Out) < sizeof(Total)) {
+        return sum * reciprocal;
       } else {
         // One correction makes this as exact as a division. It is NaN for an infinite sum.
         const Total estimate = sum * reciprocal;
@@ -166,7 +181,7 @@ struct Average : Sum<In, Out, false, false, AverageTotal<In>> {
 template <class In, class Out>
 struct AverageTranspose : Sum<In, Out, true, false> {
   using Total = Math<In>;
-  static constexpr Traits kTraits = AverageTranspose::traits(kAverageTuning<In, Out>);
+  static constexpr Traits kTraits = AverageTranspose::traits(kFloatTuning<In>, sizeof(Total));
 
   Divisor divisor;
   Total scale;
@@ -193,9 +208,9 @@ struct AverageTranspose : Sum<In, Out, true, false> {
     return row * label.weight;
   }
 
-  template <int N, class Int>
-  TORCHPOOL_DEVICE void store(Int offset, const Total (&sums)[N], const Box<Int>&) const {
-    this->store_each(offset, sums, [&](Total sum) { return sum * scale; });
+  template <class Where, int N, class Int>
+  TORCHPOOL_DEVICE void store(Where where, const Total (&sums)[N], const Footprint<Int>&) const {
+    this->store_each(where, sums, [&](Total sum) { return sum * scale; });
   }
 };
 
@@ -203,7 +218,7 @@ struct AverageTranspose : Sum<In, Out, true, false> {
 template <class T>
 struct Scatter : Sum<T, T, true, true> {
   using Sum<T, T, true, true>::Sum;
-  static constexpr Traits kTraits = Scatter::traits(kFloatTuning<T>);
+  static constexpr Traits kTraits = Scatter::traits(kFloatTuning<T>, sizeof(Math<T>));
 
   template <int N>
   struct Loaded {
@@ -223,11 +238,6 @@ struct Scatter : Sum<T, T, true, true> {
     return loaded;
   }
 
-  template <int N>
-  TORCHPOOL_DEVICE Loaded<N> padding() const {
-    return {};
-  }
-
   template <class Int, int N>
   TORCHPOOL_DEVICE Int tap(const Loaded<N>& loaded, int lane) const {
     if (this->indices == nullptr) return loaded.taps[lane];
@@ -241,9 +251,9 @@ struct Scatter : Sum<T, T, true, true> {
     return tap<Int>(loaded, lane) == column.tap + row.tap ? widen(loaded.values[lane]) : 0;
   }
 
-  template <int N, class Int>
-  TORCHPOOL_DEVICE void store(Int offset, const Math<T> (&sums)[N], const Box<Int>&) const {
-    this->store_each(offset, sums, [](Math<T> sum) { return sum; });
+  template <class Where, int N, class Int>
+  TORCHPOOL_DEVICE void store(Where where, const Math<T> (&sums)[N], const Footprint<Int>&) const {
+    this->store_each(where, sums, [](Math<T> sum) { return sum; });
   }
 };
 
@@ -263,10 +273,7 @@ TORCHPOOL_DEVICE T max_or_nan(T a, T b) {
 template <class T, bool kHasTaps>
 struct Maximum : Operands<T, T, false, kHasTaps> {
   static constexpr bool kIsInteger = std::is_integral_v<T>;
-  static constexpr Traits kTraits =
-      Maximum::traits(!kIsInteger                   ? kFloatTuning<T>
-                      : sizeof(T) == 1 && !kHasTaps ? Tuning::Lines
-                                                    : Tuning::Minimal);
+  static constexpr bool kIsIdempotent = true;
   using Key = std::conditional_t<kIsInteger && sizeof(T) < 4, uint32_t, Math<T>>;
   static constexpr Key kLowest = kIsInteger ? 0 : -std::numeric_limits<Key>::infinity();
 
@@ -277,6 +284,13 @@ struct Maximum : Operands<T, T, false, kHasTaps> {
   };
   template <class Int>
   using State = std::conditional_t<kHasTaps, Winner<Int>, Key>;
+
+  // Of the integers, only bytes are common: they are images and masks.
+  static constexpr Traits kTraits =
+      Maximum::traits(!kIsInteger                   ? kFloatTuning<T>
+                      : sizeof(T) == 1 && !kHasTaps ? Tuning::Vectors
+                                                    : Tuning::ScalarTeams,
+                      sizeof(State<int>), /*packs_in_pairs=*/std::is_class_v<T>);
 
   Key flip;
 
@@ -294,11 +308,6 @@ struct Maximum : Operands<T, T, false, kHasTaps> {
   template <class Int>
   TORCHPOOL_DEVICE static State<Int> identity() {
     return {kLowest};
-  }
-
-  template <int N>
-  TORCHPOOL_DEVICE Pack<T, N> padding() const {
-    return Pack<T, N>::generate([&](int) { return narrow<T>(flipped(kLowest)); });
   }
 
   template <int N, class Int, class Weight>
@@ -332,28 +341,95 @@ struct Maximum : Operands<T, T, false, kHasTaps> {
     return a.tap < b.tap ? append(a, b) : append(b, a);
   }
 
-  template <int N, class Int>
-  TORCHPOOL_DEVICE void store(Int offset, const Key (&keys)[N], const Box<Int>&) const {
-    Pack<T, N>::generate([&](int i) {
-      return narrow<T>(flipped(keys[i]));
-    }).store(this->result + offset);
+  template <class Where, int N, class Int>
+  TORCHPOOL_DEVICE void store(Where where, const Key (&keys)[N], const Footprint<Int>&) const {
+    where.store(this->result, narrow_each<T, N>([&](int i) { return flipped(keys[i]); }));
   }
 
-  template <int N, class Int>
-  TORCHPOOL_DEVICE void store(Int offset, const Winner<Int> (&winners)[N],
-                              const Box<Int>& box) const {
-    Pack<T, N>::generate([&](int i) {
-      return narrow<T>(flipped(winners[i].key));
-    }).store(this->result + offset);
-    // Padding ties with the lowest value, and then the first real element wins.
-    const bool empty = box.d.count == 0 || box.h.count == 0 || box.w.count == 0;
-    const Int first = empty ? kNoIndex : box.d.tap + box.h.tap + box.w.tap;
-    const auto tap = [&](int i) { return winners[i].key == kLowest ? first : winners[i].tap; };
+  template <class Where, int N, class Int>
+  TORCHPOOL_DEVICE void store(Where where, const Winner<Int> (&winners)[N],
+                              const Footprint<Int>& box) const {
+    where.store(this->result, narrow_each<T, N>([&](int i) { return flipped(winners[i].key); }));
+    store_taps<N>(where, box.tap_origin, [&](int i) { return winners[i].tap; });
+  }
+
+  template <int N, class Where, class Int, class Tap>
+  TORCHPOOL_DEVICE void store_taps(Where where, Int origin, const Tap& tap) const {
     static_assert(static_cast<uint8_t>(kNoIndex) == kNoTap);
     if (this->indices != nullptr) {
-      Pack<int64_t, N>::generate(tap).store(this->indices + offset);
+      where.store(this->indices,
+                  Pack<int64_t, N>::generate([&](int i) { return origin + tap(i); }));
     } else {
-      Pack<uint8_t, N>::generate(tap).store(this->taps + offset);
+      where.store(this->taps, Pack<uint8_t, N>::generate(tap));
+    }
+  }
+};
+
+// The maximum of 16-bit floats in a tile's vectors: two lanes, or their two taps, share a word.
+template <class T, bool kHasTaps>
+struct PairMaximum : Maximum<T, kHasTaps> {
+  static constexpr int kLanesPerState = 2;
+  static constexpr uint32_t kBoth = 0x10001;
+  static constexpr uint32_t kInfinities = (std::is_same_v<T, Half> ? 0x7c00 : 0x7f80) * kBoth;
+
+  struct Winners {
+    uint32_t keys, taps;
+  };
+  template <class Int>
+  using State = std::conditional_t<kHasTaps, Winners, uint32_t>;
+
+  uint32_t signs;
+
+  explicit PairMaximum(const Maximum<T, kHasTaps>& op)
+      : Maximum<T, kHasTaps>(op), signs(op.flip < 0 ? 0x8000 * kBoth : 0) {}
+
+  TORCHPOOL_DEVICE static Pair<T> pair(uint32_t word) { return reinterpret<Pair<T>>(word); }
+
+  template <int N, class Label>
+  TORCHPOOL_DEVICE State<int> term(const Pack<T, N>& pack, int word, Label column, Label) const {
+    if constexpr (kHasTaps) {
+      return {pack.words[word] ^ signs, column.tap * kBoth};
+    } else {
+      return pack.words[word] ^ signs;
+    }
+  }
+
+  // No tap ever leaves its 16 bits, so one addition serves both.
+  template <class Label>
+  TORCHPOOL_DEVICE static State<int> lift(State<int> row, Label label) {
+    if constexpr (kHasTaps) row.taps += label.tap * kBoth;
+    return row;
+  }
+
+  TORCHPOOL_DEVICE static uint32_t append(uint32_t a, uint32_t b) {
+    return reinterpret<uint32_t>(__hmax2_nan(pair(a), pair(b)));
+  }
+
+  TORCHPOOL_DEVICE static Winners append(Winners a, Winners b) {
+    // The minimum turns an earlier NaN into infinity, which only a later NaN beats.
+    const uint32_t later_wins =
+        __hgtu2_mask(pair(b.keys), __hmin2(pair(a.keys), pair(kInfinities)));
+    const auto select = [&](uint32_t x, uint32_t y) {
+      return (x & ~later_wins) | (y & later_wins);
+    };
+    return {select(a.keys, b.keys), select(a.taps, b.taps)};
+  }
+
+  template <class Where, int N>
+  TORCHPOOL_DEVICE void store(Where where, const State<int> (&states)[N],
+                              const Footprint<int>& box) const {
+    const auto values = Pack<uint32_t, N>::generate([&](int i) {
+      if constexpr (kHasTaps) {
+        return states[i].keys ^ signs;
+      } else {
+        return states[i] ^ signs;
+      }
+    });
+    where.store(this->result, reinterpret<Pack<T, 2 * N>>(values));
+    if constexpr (kHasTaps) {
+      this->template store_taps<2 * N>(where, box.tap_origin, [&](int i) {
+        return static_cast<uint16_t>(states[i / 2].taps >> 16 * (i % 2));
+      });
     }
   }
 };

@@ -2,6 +2,7 @@
 #include "cuda/backend.h"
 #include "cuda/launch.cuh"
 #include "cuda/passes.h"
+#include "cuda/plan.h"
 #include "cuda/problem.cuh"
 
 namespace torchpool::cuda {
@@ -48,7 +49,7 @@ __global__ void __launch_bounds__(kBlock) indices_kernel(Int count, const TapDec
                                                          const uint8_t* taps, int64_t* indices) {
   for_each_element(
       count, [&](Int i) { return taps[i]; },
-      [&](Int i, uint8_t tap) { indices[i] = decoder.index(decoder.p.template place<1>(i), tap); });
+      [&](Int i, uint8_t tap) { indices[i] = decoder.index(decoder.p.place(i), tap); });
 }
 
 template <class Int, class T>
@@ -57,7 +58,7 @@ __global__ void __launch_bounds__(kBlock)
                   T* output) {
   const Problem<Int>& p = decoder.p;
   const auto fetch = [&](Int i) {
-    const Place<Int> at = p.template place<1>(i);
+    const Place<Int> at = p.place(i);
     const Int index = decoder.index(at, load_tap(taps, p.w.index_taps, i));
     return index == kNoIndex ? T{0} : input[at.source + index * p.w.source_pitch];
   };
@@ -70,7 +71,7 @@ __global__ void __launch_bounds__(kBlock)
     join_kernel(Int count, const Problem<Int> p, const Divider<Int> volumes, const void* d_taps,
                 const void* h_taps, const void* w_taps, void* taps) {
   const auto fetch = [&](Int i) {
-    const Place<Int> at = p.template place<1>(i);
+    const Place<Int> at = p.place(i);
     Int slab = i;  // Counts what lies outside the next axis, in the input's positions.
     Int within = volumes.peel(slab), joined = 0;
     const auto follow = [&](const Dimension<Int>& axis, const void* axis_taps, Int window) {

@@ -4,6 +4,7 @@
 
 #include "cuda/launch.cuh"
 #include "cuda/partial.cuh"
+#include "cuda/plan.h"
 
 namespace torchpool::cuda {
 
@@ -14,12 +15,56 @@ struct Relay {
   Partial* to = nullptr;  // Written in place of the result, if set.
 };
 
+template <class Op, class Int>
+TORCHPOOL_DEVICE LabelOf<Op, Int> label_of(const Op& op, const Dimension<Int>& axis,
+                                           const Range<Int>& range, Int i) {
+  return {range.tap + i * range.tap_step, op.weight(axis, range.first + i * range.step)};
+}
+
+template <class Int, class Weight>
+TORCHPOOL_DEVICE Label<Int, Weight> operator+(Label<Int, Weight> a, Label<Int, Weight> b) {
+  return {a.tap + b.tap, a.weight * b.weight};
+}
+
+// Reduces the elements of `range` in the row that starts at `offset`.
+template <int kLanes, class Op, class Int>
+TORCHPOOL_DEVICE Partial<Op, Int, kLanes> reduce_row(const Op& op, const Dimension<Int>& w,
+                                                     Int offset, const Range<Int>& range,
+                                                     LabelOf<Op, Int> row) {
+  auto total = Partial<Op, Int, kLanes>::identity();
+#pragma unroll(Op::kTransposed ? 1 : 4)
+  for (Int i = 0; i < range.count; ++i) {
+    const Int at = offset + (range.first + i * range.step) * w.source_pitch;
+    total = total.then(total.of(op, op.template load<kLanes>(at), label_of(op, w, range, i), row));
+  }
+  return total;
+}
+
+// Appends what `row(offset, label)` gives for each row of a box, in the volume at `offset`.
+template <class Partial, class Op, class Int, class Row>
+TORCHPOOL_DEVICE Partial append_rows(Partial total, const Op& op, const Problem<Int>& p, Int offset,
+                                     const Box<Int>& box, const Row& row) {
+  if (box.h.count == 0 || box.w.count == 0) return total;
+#pragma unroll 1
+  for (Int i = 0; i < box.d.count; ++i) {
+    const Int slice = offset + (box.d.first + i * box.d.step) * p.d.source_pitch;
+    const auto slice_label = label_of(op, p.d, box.d, i);
+#pragma unroll 1
+    for (Int j = 0; j < box.h.count; ++j) {
+      const auto label = slice_label + label_of(op, p.h, box.h, j);
+      const Int start = slice + (box.h.first + j * box.h.step) * p.h.source_pitch;
+      total = total.then(row(start, label).lifted(label));
+    }
+  }
+  return total;
+}
+
 // One thread's share of a dense row: single elements up to a boundary, packs, then the remainder.
 template <class Op, class Int>
 TORCHPOOL_DEVICE Partial<Op, Int, 1> reduce_dense_row(const Op& op, Int offset,
                                                       const Range<Int>& range, Int thread,
                                                       int bits) {
-  constexpr int kLanes = Op::kTraits.lanes();
+  constexpr int kLanes = Op::kTraits.lanes(Access::Row);
   const Int start = offset + range.first, threads = Int{1} << bits;
   const Int head = min(elements_to_boundary(op.source + start), range.count);
   const Int tail = range.count - (range.count - head) % kLanes;
@@ -89,11 +134,14 @@ __global__ void __launch_bounds__(kBlock, kLanes > 1 || sizeof(Int) > 4 ? 2 : 4)
     const Int item = (block >> team.block_bits() << (kBlockBits - own_bits)) + local_item;
     const Int member = (part << own_bits) + local_member;
     const bool active = item < items;
-    const Place<Int> at = p.template place<kLanes>(active ? item : 0);
+    const Place<Int> at = p.place(active ? item * kLanes : 0);
     const Box<Int> box{p.d.template range<kTransposed>(at.d), p.h.template range<kTransposed>(at.h),
                        p.w.template range<kTransposed>(at.w)};
 
-    Partial total = Partial::identity();
+    // If no element beats the identity, the first one has won.
+    const bool empty = box.d.count == 0 || box.h.count == 0 || box.w.count == 0;
+    Partial total =
+        Partial::identity().lifted({empty ? Int{kNoIndex} : box.d.tap + box.h.tap + box.w.tap});
     if (active && relay.from != nullptr) {
 #pragma unroll 1
       for (int64_t i = member; i < relay.from_parts; i += int64_t{1} << team.bits()) {
@@ -106,11 +154,13 @@ __global__ void __launch_bounds__(kBlock, kLanes > 1 || sizeof(Int) > 4 ? 2 : 4)
                            box.h.share(low(member >> w_bits, h_bits), h_bits),
                            kDenseRows ? box.w : box.w.share(column, w_bits)};
       if constexpr (kDenseRows) {
-        total = reduce_rows<1>(op, p, at.source, share, [&](Int start, LabelOf<Op, Int>) {
+        total = append_rows(total, op, p, at.source, share, [&](Int start, LabelOf<Op, Int>) {
           return reduce_dense_row(op, start, box.w, column, w_bits);
         });
       } else {
-        total = reduce_box<kLanes>(op, p, at.source, share);
+        total = append_rows(total, op, p, at.source, share, [&](Int start, LabelOf<Op, Int> label) {
+          return reduce_row<kLanes>(op, p.w, start, share.w, label);
+        });
       }
     }
 
@@ -122,18 +172,18 @@ __global__ void __launch_bounds__(kBlock, kLanes > 1 || sizeof(Int) > 4 ? 2 : 4)
     if (relay.to != nullptr) {
       relay.to[static_cast<int64_t>(part) * items + item] = total;
     } else {
-      op.store(at.result + at.h * p.h.result_pitch, total.lanes, box);
+      op.store(Adjacent<Int, kLanes>{item * kLanes}, total.states,
+               Footprint<Int>{{op.count(box.d), op.count(box.h), op.count(box.w)}});
     }
   }
 }
 
 template <class Int, Access kAccess, class Op>
-void launch_teams(const Op& op, const Plan& plan, int64_t outer, const Limits& limits) {
-  constexpr int kLanes = kAccess == Access::Channels ? Op::kTraits.lanes() : 1;
+void launch_teams(const Op& op, const Plan& plan, const Limits& limits) {
+  constexpr int kLanes = kAccess == Access::Channels ? Op::kTraits.lanes(kAccess) : 1;
   using Partial = Partial<Op, Int, kLanes>;
-  const Problem<Int> p(plan.geometry, Op::kTransposed, Op::kReadsTaps || Op::kWritesTaps,
-                       plan.strips);
-  const int64_t items = outer * p.items_per_volume();
+  const Problem<Int> p(plan.geometry, Op::kTransposed, Op::kReadsTaps || Op::kWritesTaps);
+  const int64_t items = result_count(plan.geometry, Op::kTransposed) / kLanes;
   Relay<Partial> relay;
   Workspace from;
   for (Team team = plan.team;; team = merging_team(team)) {

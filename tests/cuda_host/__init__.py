@@ -12,11 +12,12 @@ from filelock import FileLock
 HERE = Path(__file__).parent
 ROOT = HERE.parent.parent
 BUILD = ROOT / "build" / "cuda_host"
+ACCESSES = ["Scalar", "Channels", "Volumes", "Row"]
 
 RULES = f"""
 cxx = {os.environ.get("CXX", "g++")}
 sanitize = -fsanitize=address,undefined -fno-sanitize-recover=all
-wraps = {" ".join(f"-Wl,--wrap=__asan_store{size}" for size in (1, 2, 4, 8, 16))}
+wraps = {" ".join(f"-Wl,--wrap=__asan_store{size}" for size in (1, 2, 4, 8, 16, "N"))}
 rule compile
   command = $cxx -std=c++17 -fno-pie -fno-strict-aliasing -ffp-contract=off $flags $
       -I{HERE}/include -I$csrc -MD -MF $out.d -x c++ -c $in -o $out
@@ -41,12 +42,12 @@ def adaptive(length, bins):
 
 
 def case(operation, dtype, *axes, **options):
-    """A line for main.cpp. Taps take the form that the operators would give them."""
+    """A line for main.cpp. Taps are bytes where those suffice, unless `index_taps` is set."""
     if operation in ("max_taps", "scatter", "gather"):
         taps = 1
         for axis in axes:
             taps *= axis[2] if len(axis) > 2 else 256
-        options["index_taps"] = taps > 255
+        options["index_taps"] = taps > 255 or options.get("index_taps", False)
     options.update(zip("whd", reversed(axes), strict=False))
     words = [operation, dtype]
     for key, value in options.items():
@@ -72,6 +73,7 @@ class Harness:
     def __post_init__(self):
         symbols = subprocess.check_output(["nm", "-C", self.program], text=True)
         symbols = re.sub(r"torchpool::cuda::(\(anonymous namespace\)::)?", "", symbols)
+        symbols = re.sub(r"\(Access\)(\d)", lambda m: f"Access {ACCESSES[int(m[1])]}", symbols)
         found = re.findall(r"^(\w+) [tTW] void (\w+_kernel<[^(]*)\(.*\)$", symbols, re.MULTILINE)
         self.kernels = {int(address, 16): name for address, name in found}
 
@@ -116,7 +118,7 @@ def _link(folder, csrc, compiled, reused=()):
 
 def _sources():
     cuda = ROOT / "csrc" / "cuda"
-    planning = [cuda / "plan.cpp", cuda / "passes.cpp"]
+    planning = sorted(set(cuda.glob("*.cpp")) - {cuda / "module.cpp"})
     return [*sorted(cuda.glob("*.cu")), *planning, *sorted(HERE.glob("*.cpp"))]
 
 

@@ -6,7 +6,6 @@
 // This file is compiled without the sanitizers, which do not expect stacks to change.
 #include "device.h"
 
-#include <cuda_pipeline_primitives.h>
 #include <sanitizer/asan_interface.h>
 #include <ucontext.h>
 
@@ -15,7 +14,7 @@
 
 #include "cuda/launch.cuh"
 
-dim3 threadIdx, blockIdx, gridDim;
+dim3 threadIdx, blockIdx, blockDim, gridDim;
 
 namespace {
 
@@ -61,12 +60,6 @@ struct Barrier {
   unsigned arrived = 0, generation = 0;
 };
 
-struct Copy {
-  void* to;
-  const void* from;
-  size_t bytes;
-};
-
 struct Fiber {
   Context context;
   char* stack = nullptr;
@@ -75,7 +68,6 @@ struct Fiber {
   unsigned generation;  // Of `barrier`, when the fiber arrived.
   unsigned shuffles;
   uint32_t offered[2];  // Alternating, since a lane may be one shuffle ahead of its readers.
-  std::vector<Copy> issued, committed;
 
   bool can_run() const { return !finished && (!barrier || barrier->generation != generation); }
 };
@@ -83,7 +75,6 @@ struct Fiber {
 Context scheduler;
 Fiber fibers[kMaxThreads];
 Barrier block_barrier, warp_barriers[kMaxThreads / kWarp];
-unsigned block_size;
 void (*thread_body)(const void*);
 const void* thread_closure;
 
@@ -133,21 +124,20 @@ bool run_warp(unsigned warp, bool backward) {
 }
 
 void run_block(bool backward) {
-  for (unsigned t = 0; t < block_size; ++t) {
+  for (unsigned t = 0; t < blockDim.x; ++t) {
     fibers[t].finished = false;
     fibers[t].barrier = nullptr;
     fibers[t].shuffles = 0;
   }
-  const unsigned warps = block_size / kWarp;
+  const unsigned warps = blockDim.x / kWarp;
   for (bool ran = true; ran;) {
     ran = false;
     for (unsigned i = 0; i < warps; ++i) {
       while (run_warp(backward ? warps - 1 - i : i, backward)) ran = true;
     }
   }
-  for (threadIdx.x = 0; threadIdx.x < block_size; ++threadIdx.x) {
+  for (threadIdx.x = 0; threadIdx.x < blockDim.x; ++threadIdx.x) {
     require(current().finished, "a barrier or shuffle that some threads never reach");
-    require(current().issued.empty() && current().committed.empty(), "a copy never waited for");
   }
 }
 
@@ -183,9 +173,9 @@ cudaError_t run_grid(const cudaLaunchConfig_t& config, const void* kernel,
                      void (*thread)(const void*), const void* closure) {
   require(config.stream == torchpool::cuda::current_stream(), "a launch on another stream");
   gridDim = config.gridDim;
-  block_size = config.blockDim.x;
-  if (gridDim.x == 0 || gridDim.x > INT32_MAX || gridDim.y * gridDim.z != 1 || block_size == 0 ||
-      block_size > kMaxThreads || block_size % kWarp != 0 ||
+  blockDim = config.blockDim;
+  if (gridDim.x == 0 || gridDim.x > INT32_MAX || gridDim.y * gridDim.z != 1 || blockDim.x == 0 ||
+      blockDim.x > kMaxThreads || blockDim.x % kWarp != 0 ||
       config.dynamicSmemBytes > kSharedLimit) {
     return cudaErrorInvalidConfiguration;
   }
@@ -211,7 +201,7 @@ cudaError_t cudaMemsetAsync(void* pointer, int value, size_t bytes, cudaStream_t
 }
 
 void __syncthreads() {
-  arrive_and_wait(block_barrier, block_size);
+  arrive_and_wait(block_barrier, blockDim.x);
 }
 
 uint32_t __shfl_xor_sync(unsigned mask, uint32_t value, int lane_mask) {
@@ -220,27 +210,6 @@ uint32_t __shfl_xor_sync(unsigned mask, uint32_t value, int lane_mask) {
   current().offered[slot] = value;
   arrive_and_wait(warp_barriers[threadIdx.x / kWarp], kWarp);
   return fibers[threadIdx.x ^ lane_mask].offered[slot];
-}
-
-void __pipeline_memcpy_async(void* to, const void* from, size_t bytes) {
-  require((reinterpret_cast<uintptr_t>(to) | reinterpret_cast<uintptr_t>(from)) % bytes == 0,
-          "a misaligned asynchronous copy");
-  current().issued.push_back({to, from, bytes});
-}
-
-void __pipeline_commit() {
-  Fiber& fiber = current();
-  fiber.committed.insert(fiber.committed.end(), fiber.issued.begin(), fiber.issued.end());
-  fiber.issued.clear();
-}
-
-void __pipeline_wait_prior(size_t pending) {
-  require(pending == 0, "a partial wait, which is not emulated");
-  for (const Copy& copy : current().committed) {
-    note_store(copy.to, copy.bytes);
-    std::memcpy(copy.to, copy.from, copy.bytes);
-  }
-  current().committed.clear();
 }
 
 // The linker sends the check that precedes each of the kernels' stores through these.
@@ -256,3 +225,9 @@ WRAP_STORE(2)
 WRAP_STORE(4)
 WRAP_STORE(8)
 WRAP_STORE(16)
+
+extern "C" void __real___asan_storeN(void*, size_t);
+extern "C" void __wrap___asan_storeN(void* to, size_t bytes) {
+  note_store(to, bytes);
+  __real___asan_storeN(to, bytes);
+}

@@ -65,7 +65,7 @@ class Case {
     kernels_ = cuda::CudaKernels({option("max_offset", usual.max_offset),
                                   option("max_blocks", usual.max_blocks),
                                   option("busy_threads", usual.busy_threads),
-                                  static_cast<int>(option("tile_bytes", usual.tile_bytes))});
+                                  static_cast<int>(option("shared_bytes", usual.shared_bytes))});
     dry_run = option("dry");
     g_.outer = option("outer", 1);
     g_.inner = option("inner", 1);

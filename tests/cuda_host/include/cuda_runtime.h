@@ -20,7 +20,7 @@ struct dim3 {
   unsigned x, y, z;
   dim3(unsigned x = 1, unsigned y = 1, unsigned z = 1) : x(x), y(y), z(z) {}
 };
-extern dim3 threadIdx, blockIdx, gridDim;
+extern dim3 threadIdx, blockIdx, blockDim, gridDim;
 
 using cudaStream_t = struct Stream*;
 enum cudaError_t { cudaSuccess, cudaErrorInvalidConfiguration };
@@ -61,6 +61,10 @@ inline int min(int a, int b) {
 
 inline int max(int a, int b) {
   return a > b ? a : b;
+}
+
+inline uint32_t __umulhi(uint32_t a, uint32_t b) {
+  return uint64_t{a} * b >> 32;
 }
 
 inline float __uint_as_float(uint32_t bits) {
