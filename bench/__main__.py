@@ -23,9 +23,16 @@ NO_PAGE_FAULTS = {
 
 
 def _listed(name: str, options: argparse.Namespace) -> Iterator[against_torch.Row]:
+    wrong = []
     for workload in workloads.load(name):
         if options.filter.search(workload.name):
-            yield from against_torch.run(workload, options)
+            try:
+                yield from against_torch.run(workload, options)
+            except AssertionError as mismatch:  # The others can still be timed.
+                print(f"{workload.name} differs from torch: {mismatch}", file=sys.stderr)
+                wrong.append(workload.name)
+    if wrong:
+        sys.exit(f"results differ from torch's for {', '.join(wrong)}")
 
 
 SUITES = {

@@ -16,11 +16,13 @@ Row = dict[str, Any]
 
 
 def _check(workload: Workload, x: Tensor, grad: Tensor) -> None:
-    # In float32, because torch's 16-bit sums are not accurate enough to compare with.
+    # torch's 16-bit sums are not accurate enough to compare with, and in some releases its CUDA
+    # gradient of a padded average is wrong for channels-last.
     tolerance = max(2 * torch.finfo(x.dtype).eps, 1e-4)
     for g in (None, grad):
         ours = bind(workload.pool(), x, g)()
-        expected = bind(workload.pool(F), x.float(), g if g is None else g.float())()
+        plain = [t if t is None else t.float().contiguous() for t in (x, g)]
+        expected = bind(workload.pool(F), *plain)()
         torch.testing.assert_close(ours, expected, rtol=tolerance, atol=1e-4, check_dtype=False)
 
 

@@ -1,55 +1,118 @@
 #!/usr/bin/env bash
-# Builds, tests and times the CUDA back end against the installed torch, without the network.
+# Builds, checks and times the CUDA back end against the installed torch, without the network.
 #
-#   bench/run_on_gpu.sh [build] [test] [sanitize] [float32] [bfloat16]
+#   bench/run_on_gpu.sh [STEP...]
 #
-# With no argument it runs every step. Each is meant to take under ten minutes.
-# Logs and results go to $OUT (default build/gpu). FILTER, a regex, picks the workloads to time.
-set -euo pipefail
+# It always builds, and then runs the steps that docs/cuda.md lists: by default `check headline`.
+# A step that fails or runs out of time does not cancel the others.
+#
+#   OUT      where logs and results go, as they come (build/gpu)
+#   FILTER   a regex that picks the workloads to time
+#   BUDGET   seconds for the whole command (570)
+#   DEVICE   `cpu` rehearses the command on a machine with no GPU
+set -uo pipefail
 cd "$(dirname "$0")/.."
 
 python=${PYTHON:-python3}
 out=${OUT:-build/gpu}
-mkdir -p "$out"
+budget=${BUDGET:-570}
+device=${DEVICE:-cuda}
+export PYTHONUNBUFFERED=1
+unset PYTHONDONTWRITEBYTECODE
 
-build() {
-  TORCHPOOL_CUDA=1 TORCH_CUDA_ARCH_LIST=${TORCH_CUDA_ARCH_LIST:-native} \
-    "$python" setup.py build_ext --inplace
-  "$python" -m torchpool
+# Runs a command until the step's time is up.
+limited() {
+  timeout --kill-after=5 $((deadline > SECONDS ? deadline - SECONDS : 1)) "$@"
 }
 
-run_tests() {
-  # Only the files with GPU tests, since others import packages that may not be installed.
-  grep -lE '\bdevice[,)]|mark\.cuda' tests/test_*.py | xargs "$python" -m pytest -q -m cuda
-}
-
-sanitize() {
-  # The caching allocator would hide an access past the end of a tensor.
-  for tool in memcheck racecheck; do
-    PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool "$tool" --error-exitcode 1 \
-      --kernel-name kns=torchpool "$python" -m pytest -q tests/test_cuda_device.py \
-      -k "agrees_with_the_cpu and bfloat16"
-  done
+tests() {
+  # Each worker takes some GPU memory, and one thread is enough for its expected values.
+  OMP_NUM_THREADS=1 limited "$python" -m pytest -q -n auto --maxprocesses 8 "$@"
 }
 
 benchmark() {
-  "$python" -m bench --device cuda --dtype "$1" --peers --filter "${FILTER:-.}" \
-    --save "$out/$1.jsonl"
+  local results=$out/$1.jsonl status=0
+  shift
+  rm -f "$results"
+  limited "$python" -m bench "$@" --device "$device" --filter "${FILTER:-.}" --save "$results" \
+    >/dev/null || status=$?
+  # This shows what there is even if the time ran out.
+  [[ ! -f $results ]] || "$python" -m bench --show "$results"
+  return $status
 }
 
-# Without a GPU the tests would skip, and so pass.
-"$python" -c 'import torch; print(torch.cuda.get_device_name(), "torch", torch.__version__)'
+step_build() {
+  TORCHPOOL_CUDA=1 limited "$python" setup.py --quiet build_ext --inplace
+}
 
-(($#)) || set -- build test sanitize float32 bfloat16
-for step; do
-  case $step in
-    build | sanitize) command=("$step") ;;
-    test) command=(run_tests) ;;
-    float32 | bfloat16) command=(benchmark "$step") ;;
-    *)
-      echo "unknown step $step; the steps are build, test, sanitize, float32 and bfloat16" >&2
-      exit 2
-      ;;
+step_check() {
+  limited "$python" -m torchpool &&
+    tests tests/test_cuda_device.py -m "not slow" -k "not (uint8 or int16 or int32 or float64)"
+}
+
+step_headline() {
+  benchmark headline --dtype bfloat16 --rounds 3
+}
+
+step_test() {
+  # Only the files with GPU tests, since others import packages that may not be installed.
+  tests -m cuda $(grep -lE '\bdevice[,)]|mark\.cuda' tests/test_*.py)
+}
+
+step_float32() { benchmark float32 --dtype float32; }
+step_bfloat16() { benchmark bfloat16 --dtype bfloat16; }
+step_shapes() { benchmark shapes shapes --dtype bfloat16; }
+step_models() { benchmark models models; }
+step_peers() { benchmark peers --dtype bfloat16 --peers; }
+
+sanitize() {
+  # The caching allocator would hide an access past the end of a tensor.
+  PYTORCH_NO_CUDA_MEMORY_CACHING=1 limited compute-sanitizer --tool "$1" --error-exitcode 1 \
+    --kernel-name kns=torchpool "$python" -m pytest -q tests/test_cuda_device.py \
+    -k "agrees_with_the_cpu and bfloat16"
+}
+
+step_memcheck() { sanitize memcheck; }
+step_racecheck() { sanitize racecheck; }
+
+summary=()
+failures=0
+
+# Gives a step an equal share of the time that is left for `count` steps.
+run() {
+  local step=$1 count=$2 start=$SECONDS result=ok
+  deadline=$((SECONDS + (budget - SECONDS) / count))
+  printf '\n== %s\n' "$step"
+  "step_$step" 2>&1 | tee "$out/$step.log"
+  case $? in
+    0) ;;
+    124 | 137) result="OUT OF TIME" ;;
+    *) result=FAILED ;;
   esac
-  "${command[@]}" 2>&1 | tee "$out/$step.log"
+  summary+=("$step: $result, $((SECONDS - start)) s")
+  [[ $result == ok ]] || ((++failures))
+}
+
+(($#)) || set -- check headline
+for step; do
+  if ! declare -F "step_$step" >/dev/null; then
+    echo "unknown step $step; the steps are" $(compgen -A function step_ | cut -d_ -f2) >&2
+    exit 2
+  fi
 done
+mkdir -p "$out"
+
+# Without a GPU the tests would skip, and so pass.
+if [[ $device == cuda ]]; then
+  "$python" -c 'import torch; print(torch.cuda.get_device_name(), "torch", torch.__version__)' || exit
+fi
+
+run build 1
+if ((failures == 0)); then
+  while (($#)); do
+    [[ $1 == build ]] || run "$1" $#
+    shift
+  done
+fi
+printf '\n' && printf '%s\n' "${summary[@]}"
+((failures == 0))

@@ -18,7 +18,7 @@ Pool = Callable[[Tensor], Any]
 LAYOUTS = ("channels-first", "channels-last")
 PASSES = ("forward", "forward+backward")
 
-# Several times the L2 cache of any GPU.
+# Several times the L2 cache of any GPU. A batch of one stays as it is, to time a launch's latency.
 GPU_INPUT_BYTES = 400 << 20
 
 
@@ -34,7 +34,7 @@ class Workload:
     def input(self, layout: str, dtype: torch.dtype, device: str) -> Tensor:
         """Returns data as it leaves a ReLU, which is full of ties."""
         batch, channels, *spatial = self.shape
-        if device == "cuda":
+        if device == "cuda" and batch > 1:
             batch *= math.ceil(GPU_INPUT_BYTES / (math.prod(self.shape) * dtype.itemsize))
         torch.manual_seed(0)
         x = torch.randn(batch, self.slice_of or channels, *spatial, device=device).relu_().to(dtype)

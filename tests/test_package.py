@@ -163,6 +163,15 @@ def test_the_tiny_benchmark_honours_its_options(bench, monkeypatch):
     assert dtypes == [torch.float64] * 2
 
 
+@pytest.mark.integration
+def test_a_wrong_result_fails_the_benchmark_after_the_rest_is_saved(bench, monkeypatch, tmp_path):
+    monkeypatch.setattr(P, "max_pool2d", P.min_pool2d)
+    monkeypatch.setattr("bench.against_torch.compare", lambda calls, _: dict.fromkeys(calls, 1.0))
+    with pytest.raises(SystemExit, match=r"differ from torch's for b1_resnet_stem$"):
+        bench(f"--filter b1_resnet --save {tmp_path / 'saved'}")
+    assert (tmp_path / "saved").read_text().count('"name": "b1_resnet_gap"') == 4
+
+
 TYPED_USE = """
 from torch import Tensor
 from typing_extensions import assert_type
