@@ -69,7 +69,8 @@ bool is_ordinary(const Tensor& tensor) {
       Key::CPU,         Key::CUDA,         Key::AutogradCPU,     Key::AutogradCUDA,
       Key::AutocastCPU, Key::AutocastCUDA, Key::ADInplaceOrView, Key::BackendSelect};
   return kOrdinary.isSupersetOf(tensor.key_set() |
-                                c10::impl::tls_local_dispatch_key_set().included_);
+                                c10::impl::tls_local_dispatch_key_set().included_) &&
+         has_kernels(tensor.device());
 }
 
 // In either mode. Python's record of the dual level is not kept up while a graph is compiled.
@@ -181,10 +182,11 @@ void trace_integer(const std::string& name, const Tensor& value) {
   torch::jit::tracer::ArgumentStash::stashValue(name, 0, value, c10::IntType::get());
 }
 
-void use_kernels(const std::string& device, const py::capsule& capsule) {
-  const void* kernels = PyCapsule_GetPointer(capsule.ptr(), Kernels::kCapsuleName);
-  if (kernels == nullptr) throw py::error_already_set();
-  register_kernels(c10::Device(device).type(), *static_cast<const Kernels*>(kernels));
+void use_kernels(const std::string& device, const std::optional<py::capsule>& capsule) {
+  const void* kernels =
+      capsule ? PyCapsule_GetPointer(capsule->ptr(), Kernels::kCapsuleName) : nullptr;
+  if (capsule && kernels == nullptr) throw py::error_already_set();
+  register_kernels(c10::Device(device), static_cast<const Kernels*>(kernels));
 }
 
 }  // namespace
@@ -229,5 +231,6 @@ PYBIND11_MODULE(TORCH_EXTENSION_NAME, module) {
   module.def("trace_size", torch::jit::tracer::ArgumentStash::stashIntArrayRefElem);
   module.def("trace_integer", trace_integer);
   module.def("use_kernels", use_kernels);
+  module.def("has_kernels", has_kernels);
   module.attr("MAX_LENGTH") = kMaxLength;
 }

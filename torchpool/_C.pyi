@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, device
 
 MAX_LENGTH: int
 
@@ -23,3 +23,4 @@ def resolve_windows(input: Tensor, /, *windows: Any) -> list[tuple[int, int, int
 def trace_size(name: str, length: int, index: int, size: Tensor, /) -> None: ...
 def trace_integer(name: str, value: Tensor, /) -> None: ...
 def use_kernels(device: str, kernels: object, /) -> None: ...
+def has_kernels(device: device, /) -> bool: ...

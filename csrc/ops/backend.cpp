@@ -1,27 +1,38 @@
 #include "ops/backend.h"
 
+#include <array>
+#include <atomic>
+
 namespace torchpool::ops {
 namespace {
 
-const Kernels* cpu_kernels = nullptr;
-const Kernels* cuda_kernels = nullptr;
+using Slot = std::atomic<const Kernels*>;
+
+Slot cpu_kernels;
+// A build can have code for some of a machine's GPUs and not for others.
+std::array<Slot, std::numeric_limits<c10::DeviceIndex>::max() + 1> gpu_kernels;
+
+Slot* slot_of(c10::Device device) {
+  if (device.is_cuda() && device.has_index()) return &gpu_kernels[device.index()];
+  return device.is_cpu() ? &cpu_kernels : nullptr;
+}
 
 }  // namespace
 
-void register_kernels(c10::DeviceType device, const Kernels& kernels) {
-  (device == c10::kCUDA ? cuda_kernels : cpu_kernels) = &kernels;
+void register_kernels(c10::Device device, const Kernels* kernels) {
+  Slot* const slot = slot_of(device);
+  TORCH_CHECK_VALUE(slot != nullptr, "device must be the CPU or one GPU, got ", device);
+  *slot = kernels;
+}
+
+bool has_kernels(c10::Device device) {
+  const Slot* const slot = slot_of(device);
+  return slot != nullptr && *slot != nullptr;
 }
 
 const Kernels& kernels_for(const at::Tensor& tensor) {
-  if (tensor.is_cuda()) {
-    TORCH_CHECK(cuda_kernels != nullptr,
-                "this torchpool was built without CUDA. Install the CUDA toolkit that matches "
-                "torch.version.cuda, then run in torchpool's source folder: "
-                "TORCHPOOL_CUDA=1 pip install --force-reinstall --no-deps --no-cache-dir .");
-    return *cuda_kernels;
-  }
-  TORCH_INTERNAL_ASSERT(tensor.is_cpu() && cpu_kernels != nullptr);
-  return *cpu_kernels;
+  TORCH_INTERNAL_ASSERT(has_kernels(tensor.device()));
+  return **slot_of(tensor.device());
 }
 
 DType dtype_of(const at::Tensor& tensor) {

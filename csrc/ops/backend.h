@@ -5,10 +5,13 @@
 #include <c10/core/DeviceGuard.h>
 
 #include "kernels.h"
+#include "ops/checks.h"
 
 namespace torchpool::ops {
 
-void register_kernels(c10::DeviceType device, const Kernels& kernels);
+// A device whose `kernels` are null, as they are at first, is served by torch's operators.
+void register_kernels(c10::Device device, const Kernels* kernels);
+bool has_kernels(c10::Device device);
 const Kernels& kernels_for(const at::Tensor& tensor);
 
 // Calls `run` with the kernels that make `result` from `operand`, if there is any work for them.
@@ -19,6 +22,7 @@ void launch(const at::Tensor& operand, const at::Tensor& result, const Run& run)
     result.zero_();
     return;
   }
+  check_storage("input", operand);
   const c10::DeviceGuard guard(result.device());
   run(kernels_for(result));
 }

@@ -1,5 +1,7 @@
 #include "ops/checks.h"
 
+#include <ATen/EmptyTensor.h>
+
 namespace torchpool::ops {
 
 void check_range(const char* name, const c10::SymInt& value, int64_t low, int64_t high) {
@@ -31,6 +33,15 @@ void check_type(const char* name, const at::Tensor& tensor, Types allowed) {
                                                        : ", float64, bool, uint8 or int8 to int64";
   C10_THROW_ERROR(TypeError, c10::str(name, " must be float16, bfloat16, float32", rest, ", got ",
                                       name_of(type)));
+}
+
+void check_storage(const char* name, const at::Tensor& tensor) {
+  if (tensor.is_meta() || tensor.numel() == 0) return;
+  const size_t needed = at::detail::computeStorageNbytes(
+      tensor.sizes(), tensor.strides(), tensor.itemsize(), tensor.storage_offset());
+  TORCH_CHECK(tensor.storage().nbytes() >= needed, name, " of shape ", tensor.sizes(), " needs ",
+              needed, " bytes of storage, but has ", tensor.storage().nbytes(),
+              "; its data was freed or is not allocated yet");
 }
 
 std::string name_of(at::ScalarType type) {

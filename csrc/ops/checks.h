@@ -1,4 +1,4 @@
-// The checks of sizes and types that every operator shares.
+// The checks of sizes, types and storage that every operator shares.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -20,6 +20,9 @@ void check_range(const char* name, const c10::SymInt& value, int64_t low,
 enum class Types { Floats, Numbers, NumbersAndBool };
 
 void check_type(const char* name, const at::Tensor& tensor, Types allowed);
+
+// FSDP and offloading free a tensor's storage, and leave its sizes.
+void check_storage(const char* name, const at::Tensor& tensor);
 
 // As Python prints it: torch.int64, not Long.
 std::string name_of(at::ScalarType type);

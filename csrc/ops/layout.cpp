@@ -77,6 +77,7 @@ void Layout::check(const char* name, const at::Tensor& operand, at::ScalarType t
   }
   TORCH_CHECK_VALUE(matches, name, " must have shape ", c10::SymIntArrayRef(sizes), ", got ",
                     operand.sym_sizes());
+  check_storage(name, operand);
 }
 
 at::Tensor Layout::allocate(const at::Tensor& like, c10::SymIntArrayRef pooled,

@@ -17,7 +17,7 @@ class Layout {
   int64_t outer(const at::Tensor& tensor) const;
   int64_t inner(const at::Tensor& tensor) const;
 
-  // Requires that `operand` has this type, and is `like` but for its pooled sizes.
+  // Requires that `operand` has this type and its data, and is `like` but for its pooled sizes.
   void check(const char* name, const at::Tensor& operand, at::ScalarType type,
              const at::Tensor& like, c10::SymIntArrayRef pooled) const;
 

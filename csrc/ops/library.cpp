@@ -1,16 +1,31 @@
 // Exported programs store these names and schemas, so they can only gain defaulted arguments.
+#include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/library.h>
 
+#include "ops/backend.h"
 #include "ops/ops.h"
 
 namespace torchpool::ops {
 namespace {
 
+template <auto* Function, class Result, class... Rest>
+auto where_kernels_exist(const char* name, Result (*)(const Tensor&, Rest...)) {
+  return [name](const Tensor& input, Rest... rest) -> Result {
+    if (has_kernels(input.device())) return Function(input, rest...);
+    // With no dispatch key, a call reaches the kernel that _dispatch.py gives all other devices.
+    return c10::Dispatcher::singleton()
+        .findSchemaOrThrow(c10::str("torchpool::", name).c_str(), "")
+        .template typed<Result(const Tensor&, Rest...)>()
+        .redispatch(c10::DispatchKeySet(), input, rest...);
+  };
+}
+
 template <auto* Function>
 void define(torch::Library& library, const char* name, const char* signature) {
   library.def((std::string(name) + signature).c_str(), {at::Tag::pt2_compliant_tag});
-  for (const auto key : {c10::DispatchKey::CPU, c10::DispatchKey::CUDA, c10::DispatchKey::Meta}) {
-    library.impl(name, torch::dispatch(key, TORCH_FN(*Function)));
+  library.impl(name, torch::dispatch(c10::DispatchKey::Meta, TORCH_FN(*Function)));
+  for (const auto key : {c10::DispatchKey::CPU, c10::DispatchKey::CUDA}) {
+    library.impl(name, torch::dispatch(key, where_kernels_exist<Function>(name, Function)));
   }
 }
 

@@ -10,6 +10,10 @@ namespace {
 // Leaves room to add padding and a stride. No tensor with an element in memory comes near it.
 constexpr int64_t kMaxInputLength = int64_t{1} << 62;
 
+bool has_length(c10::SymIntArrayRef list, size_t length) {
+  return list.size() == length || (length == 0 && list.size() == 1 && list[0] == 0);
+}
+
 }  // namespace
 
 Windows::Mode Windows::parse(std::string_view mode) {
@@ -38,7 +42,7 @@ Windows::Windows(const Tensor& tensor, std::optional<c10::SymIntArrayRef> input_
   TORCH_CHECK_VALUE(input_size_.size() == rank, "input_size must have ", rank, " elements, got ",
                     input_size_);
   TORCH_CHECK_VALUE(
-      stride.size() == sliding && dilation.size() == sliding && padding.size() == pads,
+      has_length(stride, sliding) && has_length(dilation, sliding) && has_length(padding, pads),
       "stride, padding and dilation must have ", sliding, ", ", pads, " and ", sliding,
       " elements, got ", stride, ", ", padding, " and ", dilation);
   for (size_t axis = 0; axis < rank; ++axis) {

@@ -10,6 +10,7 @@ namespace torchpool::ops {
 //   "floor", "ceil"       `size` is the kernel, and `padding` is (before, after) for each axis;
 //   "same", "same_lower"  `size` is the kernel, and `padding` is empty;
 //   "adaptive"            `size` is the output length, or -1 for the input's; the rest is empty.
+// An empty list may be given as [0], since AOTInductor cannot pass one.
 class Windows {
  public:
   // `input_size` holds the lengths of the pooled dimensions, if they are not those of `tensor`.
