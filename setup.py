@@ -9,14 +9,14 @@ import torch
 from setuptools import Extension, setup
 from torch.utils.cpp_extension import CppExtension, CUDAExtension
 
-from build_support import backend, cpu, cuda
+from build_support import OLDEST_TORCH, SUPPORTED_TORCH, backend, cpu, cuda
 from build_support.parallel import ParallelBuild
 
 TORCH = str(torch.__version__)
-if not backend.OLDEST_TORCH <= tuple(map(int, TORCH.split(".")[:2])) < backend.TOO_NEW_TORCH:
-    sys.exit(f"torchpool needs {backend.SUPPORTED_TORCH}, but torch {TORCH} is installed")
+if tuple(map(int, TORCH.split(".")[:2])) < OLDEST_TORCH:
+    sys.exit(f"torchpool needs {SUPPORTED_TORCH}, but torch {TORCH} is installed")
 
-CUDA_ARCHS = cuda.configure()
+CUDA_ARCHS, WHY_NO_CUDA = cuda.configure()
 CSRC = Path("csrc")
 FLAGS = ["-g0", "-fvisibility=hidden"]
 # torch's builder does not read this variable.
@@ -60,6 +60,7 @@ class Build(ParallelBuild):
             f'VERSION: str = "{self.distribution.get_version()}"\n'
             f'TORCH: str = "{TORCH}"\n'
             f"CUDA_ARCHS: list[str] = {CUDA_ARCHS}\n"
+            f"WHY_NO_CUDA: str = {WHY_NO_CUDA!r}\n"
         )
 
 
@@ -76,7 +77,6 @@ setup(
             for isa, flags in cpu.INSTRUCTION_SETS.items()
         ),
     ],
-    # torch has no stable C++ ABI, so a build works only with the release that it was made with.
-    install_requires=[f"torch=={TORCH.split('+')[0]}"],
+    install_requires=backend.INSTALL_REQUIRES,
     cmdclass={"build_ext": Build},
 )

@@ -12,7 +12,16 @@ from pathlib import Path
 import torch
 
 import torchpool
-from bench import against_torch, models, other_ops, report, scaling, workloads
+from bench import (
+    against_torch,
+    compiled,
+    models,
+    onnx_models,
+    other_ops,
+    report,
+    scaling,
+    workloads,
+)
 
 # Page faults on fresh tensors make timings bimodal. These remove them for every contestant.
 NO_PAGE_FAULTS = {
@@ -44,6 +53,8 @@ SUITES = {
     "tiny": scaling.tiny_calls,
     "others": other_ops.run,
     "models": models.run,
+    "compiled": compiled.run,
+    "onnx": onnx_models.run,
 }
 
 # The options that a suite has no use for.
@@ -51,6 +62,8 @@ UNSUPPORTED = {
     **dict.fromkeys(["windows", "threads", "sizes", "tiny"], ("peers",)),
     "others": ("peers", "dtype", "device"),
     "models": ("peers", "dtype"),
+    "compiled": ("peers", "dtype"),
+    "onnx": ("peers", "dtype", "device"),
 }
 
 

@@ -72,13 +72,13 @@ def default_archs(nvcc: Path) -> list[str]:
     return [*archs[:-1], f"{archs[-1]}+PTX"] if archs else COMMON_ARCHS
 
 
-def configure() -> list[str]:
-    """Sets torch's builder up for CUDA. Returns the architectures, or none for a CPU build."""
+def configure() -> tuple[list[str], str]:
+    """Sets torch's builder up for CUDA. Returns the architectures, and why if there are none."""
     setting = os.environ.get("TORCHPOOL_CUDA", "")
     if setting not in ("", "0", "1"):
         sys.exit(f"TORCHPOOL_CUDA must be 1, 0 or unset, got {setting!r}")
     if setting == "0":
-        return []
+        return [], "TORCHPOOL_CUDA was 0"
     try:
         nvcc = find_nvcc()
         cpp_extension.CUDA_HOME = str(toolkit_of(nvcc))
@@ -88,5 +88,5 @@ def configure() -> list[str]:
         if setting == "1":
             sys.exit(f"TORCHPOOL_CUDA=1, but {reason}")
         print(f"torchpool: building for the CPU only, because {reason}", file=sys.stderr)
-        return []
-    return [flag.rpartition("=")[2] for flag in cpp_extension._get_cuda_arch_flags()]
+        return [], str(reason)
+    return [flag.rpartition("=")[2] for flag in cpp_extension._get_cuda_arch_flags()], ""

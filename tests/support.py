@@ -1,5 +1,8 @@
 """Inputs and comparisons that the tests share."""
 
+import random
+from functools import partial
+
 import torch
 
 import torchpool.functional as P
@@ -96,6 +99,36 @@ OPERATIONS = {
     "adaptive_max_grad": lambda x: P.adaptive_max_pool2d_grad(x[..., :3, :2], x),
     "adaptive_avg_grad": lambda x: P.adaptive_avg_pool2d_grad(x[..., :3, :2], x),
 }
+
+
+def ordinary_calls(rank, count):
+    """Seeded calls, for lengths of at least 4, on both sides of what torch and ONNX can state."""
+    choose = random.Random(rank).choice
+
+    def each(*values):
+        return [choose(values) for _ in range(rank)]
+
+    def draw():
+        kind = choose(["max", "max", "min", "avg", "avg", "avg", "adaptive_max", "adaptive_avg"])
+        options = {} if "avg" in kind else {"return_indices": choose([False, True])}
+        if "adaptive" in kind:
+            options["output_size"] = choose([1, each(1, None), each(1, 2, 3, 5, None)])
+        else:
+            kernel, dilation = each(1, 2, 2, 3, 3, 4), choose([1, 1, 1, 2])
+            kernel = kernel if dilation == 1 else [min(k, 2) for k in kernel]
+            half, pairs = [k // 2 for k in kernel], each((0, 1), (1, 0), (2, 2), (0, 0), (1, 1))
+            options |= {
+                "kernel_size": kernel,
+                "stride": choose([kernel, 1, each(1, 2, 3)]),
+                "padding": choose([0, half, half, half, pairs, "same", "same_lower"]),
+                "dilation": dilation,
+                "ceil_mode": choose([False, True]),
+            }
+        if kind == "avg":
+            options |= choose([{}, {}, {"count_include_pad": False}, {"divisor_override": 3}])
+        return partial(function(f"{kind}_pool", rank), **options)
+
+    return [draw() for _ in range(count)]
 
 
 def values_of(result):

@@ -1,7 +1,8 @@
-"""How the build finds torch and CUDA, and what it ships."""
+"""How the build finds CUDA, and what it ships."""
 
 import importlib
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -45,7 +46,7 @@ def use_nvcc(folder, version="13.0", status=0):
 
 def test_cuda_is_built_without_a_gpu(cuda, tmp_path):
     use_nvcc(tmp_path, "13.1")
-    assert sorted(cuda.configure()) == ["compute_90", "sm_75", "sm_80", "sm_90"]
+    assert sorted(cuda.configure()[0]) == ["compute_90", "sm_75", "sm_80", "sm_90"]
     assert cpp_extension.CUDA_HOME == "/real/toolkit"
 
 
@@ -64,19 +65,19 @@ def test_visible_gpus_alone_get_code(cuda, tmp_path, monkeypatch, gpus, torch_kn
     monkeypatch.setattr(torch.cuda, "device_count", lambda: len(gpus))
     monkeypatch.setattr(torch.cuda, "get_device_capability", gpus.__getitem__)
     monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_75", torch_knows])
-    assert sorted(cuda.configure()) == expected.split()
+    assert sorted(cuda.configure()[0]) == expected.split()
 
 
 def test_the_arch_list_is_honoured(cuda, tmp_path):
     use_nvcc(tmp_path)
     os.environ["TORCH_CUDA_ARCH_LIST"] = "8.9"
-    assert cuda.configure() == ["sm_89"]
+    assert cuda.configure() == (["sm_89"], "")
 
 
 def test_cuda_can_be_turned_off(cuda, tmp_path):
     use_nvcc(tmp_path)
     os.environ["TORCHPOOL_CUDA"] = "0"
-    assert cuda.configure() == []
+    assert cuda.configure() == ([], "TORCHPOOL_CUDA was 0")
     os.environ["TORCHPOOL_CUDA"] = "off"
     with pytest.raises(SystemExit, match="must be 1, 0 or unset, got 'off'"):
         cuda.configure()
@@ -94,31 +95,13 @@ def test_cuda_can_be_turned_off(cuda, tmp_path):
 )
 def test_without_a_toolkit_the_build_says_why(cuda, tmp_path, capsys, spoil, reason):
     spoil(tmp_path)
-    assert cuda.configure() == []
+    archs, why = cuda.configure()
+    assert archs == []
+    assert reason in why
     assert reason in capsys.readouterr().err
     os.environ["TORCHPOOL_CUDA"] = "1"
     with pytest.raises(SystemExit, match=reason):
         cuda.configure()
-
-
-@pytest.mark.parametrize("installed", [True, False])
-def test_an_isolated_build_asks_for_torch_only_if_there_is_none(tmp_path, installed):
-    """As under pip, the site folders are off the path and setuptools comes from elsewhere."""
-    for module in ["setuptools", "_distutils_hack"]:
-        (tmp_path / module).symlink_to(Path(importlib.util.find_spec(module).origin).parent)
-    if installed:
-        version = "python{}.{}".format(*sys.version_info)
-        (tmp_path / "venv" / "lib" / version / "site-packages" / "torch").mkdir(parents=True)
-    code = f"""if True:
-        import site, sys
-        sys.prefix = {str(tmp_path / "venv")!r}
-        site.PREFIXES[:] = [sys.prefix]
-        sys.path += [{str(tmp_path)!r}, {str(ROOT)!r}]
-        from build_support import backend
-        print(*backend.get_requires_for_build_wheel())
-    """
-    requires = subprocess.check_output([sys.executable, "-IS", "-c", code], text=True)
-    assert requires.strip() == ("" if installed else "torch>=2.11,<2.15")
 
 
 @pytest.fixture
@@ -175,3 +158,7 @@ def test_the_sdist_holds_every_source_and_nothing_built(checkout, tmp_path):
     patterns = ["csrc/**/*.*", "build_support/*.py", "torchpool/*.pyi", "torchpool/py.typed"]
     assert {str(f.relative_to(ROOT)) for p in patterns for f in ROOT.glob(p)} <= shipped
     assert "torchpool/_build.py" not in shipped
+    metadata = (tmp_path / "torchpool.egg-info" / "PKG-INFO").read_text().splitlines()
+    assert [line for line in metadata if re.match(r"Requires-Dist: torch\b", line)] == [
+        "Requires-Dist: torch>=2.11"
+    ]

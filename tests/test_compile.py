@@ -73,6 +73,8 @@ def test_windows_taken_from_the_shape():
 def test_numpy_sizes():
     model, x = torchpool.nn.MaxPool2d(np.int64(2), (np.int64(1), 2)), distinct(1, 1, 4, 4)
     assert_close(torch.compile(model, backend="eager", fullgraph=True)(x), model(x))
+    with pytest.raises(TypeError, match="kernel_size takes integers"):
+        torch.compile(torchpool.nn.MaxPool2d(np.float64(2.5)), backend="eager")(x)
 
 
 def test_inference_graphs_have_no_taps():

@@ -66,6 +66,17 @@ def check_dtensors(mesh):
         check_sharded(lambda x: P.avg_pool2d(x, 2), x[..., :width], mesh, 0)
 
 
+def check_dynamic_compile(mesh):
+    def pool(x):
+        return P.dilate(P.max_pool2d(P.avg_pool2d(x, 2), 2, 2, "same"), (1, 1, 2, 1))
+
+    x = distinct(4, 3, 10, 13)
+    compiled = torch.compile(pool, backend="aot_eager", dynamic=True, fullgraph=True)
+    sharded = distribute_tensor(x, mesh, [Shard(0)]).requires_grad_()
+    compiled(sharded).square().sum().backward()
+    assert_close(sharded.grad.full_tensor(), with_gradient(pool, x, 2 * pool(x))[1])
+
+
 def worker(rank, rendezvous):
     timeout = datetime.timedelta(minutes=3)
     dist.init_process_group("gloo", f"file://{rendezvous}", timeout, PROCESSES, rank)
@@ -74,6 +85,7 @@ def worker(rank, rendezvous):
     mesh = init_device_mesh("cpu", (PROCESSES,))
     check_training(mesh)
     check_dtensors(mesh)
+    check_dynamic_compile(mesh)
     dist.destroy_process_group()
 
 

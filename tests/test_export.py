@@ -77,6 +77,31 @@ def test_fx_records_the_public_functions():
     assert_close(with_gradients(traced, x), with_gradients(all_operations, x))
 
 
+def test_fx_keeps_layers_as_calls_with_their_hooks():
+    class ThroughEverything(torch.fx.Tracer):
+        def is_leaf_module(self, module, name):
+            return False
+
+    model = nn.Sequential(torchpool.nn.MaxPool2d(2), torchpool.nn.GlobalAvgPool2d())
+    traced, x, seen = torch.fx.symbolic_trace(model), distinct(1, 2, 4, 4), []
+    assert [node.op for node in traced.graph.nodes][1:-1] == ["call_module"] * 2
+    calls = [node.target for node in ThroughEverything().trace(model).nodes][1:-1]
+    assert calls == [P.max_pool2d, P.global_avg_pool2d]
+    model[0].register_forward_hook(lambda layer, inputs, output: seen.append(output))
+    assert_equal(traced(x), P.global_avg_pool2d(P.max_pool2d(x, 2)))
+    assert_equal(seen, [P.max_pool2d(x, 2)])
+
+
+def test_a_feature_extractor_calls_hooks():
+    extraction = pytest.importorskip("torchvision.models.feature_extraction")
+    model, seen = nn.Sequential(nn.ReLU(), nn.MaxPool2d(2), nn.AdaptiveAvgPool2d(1)), []
+    names = extraction.get_graph_node_names(model)
+    torchpool.convert(model)[1].register_forward_hook(lambda *call: seen.append(call[2]))
+    assert extraction.get_graph_node_names(model) == names
+    features = extraction.create_feature_extractor(model, ["1", "2"])(distinct(1, 2, 4, 4))
+    assert_equal(seen, [features["1"]])
+
+
 # Comparisons of shapes, which only raise, are reported by the tracer.
 @pytest.mark.filterwarnings("ignore:Converting a tensor to a Python boolean")
 @pytest.mark.parametrize("name", OPERATIONS)
@@ -178,6 +203,6 @@ def test_scripted_unpooling_reads_output_size_as_eager_does():
 @pytest.mark.filterwarnings("ignore:.*quantize")
 @pytest.mark.parametrize("record", [torch.jit.script, torch.fx.symbolic_trace])
 def test_a_recorded_layer_refuses_quantized_input_by_name(record):
-    model = record(nn.Sequential(torchpool.nn.MaxPool2d(2)))
+    model = record(torchpool.nn.MaxPool2d(2))
     with pytest.raises((TypeError, RuntimeError), match="input must not be quantized"):
         model(torch.quantize_per_tensor(torch.ones(1, 1, 2, 2), 1, 0, torch.quint8))

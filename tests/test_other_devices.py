@@ -1,6 +1,10 @@
-"""Devices with no kernel of ours, such as MPS and XPU, run the operators through torch's own."""
+"""Devices with no kernel of ours, such as MPS, ROCm or an unbuilt GPU, run torch's operators."""
 
+import copy
 import math
+import re
+import sys
+import warnings
 
 import pytest
 import torch
@@ -12,24 +16,31 @@ from support import (
     channels_last,
     distinct,
     function,
+    ordinary_calls,
     sample,
     values_of,
     with_gradient,
 )
+from torch import nn
+from torch._subclasses import FakeTensorMode
 from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
 
+import torchpool
 import torchpool.functional as P
-from torchpool import _C, _portable
+from torchpool import _C, _build, _gpus, _reroute
 
 pytestmark = pytest.mark.integration
 
 
 def without_kernels(run):
     """The result of `run` when the CPU is treated as such a device."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_C, "is_ordinary", lambda tensor: False)
-        patch.setattr(_portable, "_DEVICES_WITH_KERNELS", ("meta",))
+    _C.use_kernels("cpu", None)
+    try:
         return run()
+    finally:
+        backend = sys.modules[f"torchpool._cpu_{torchpool.build_info()['cpu_isa']}"]
+        _C.use_kernels("cpu", backend.kernels)
 
 
 @pytest.mark.parametrize("arrange", [torch.clone, channels_last])
@@ -42,6 +53,47 @@ def test_every_operation(name, arrange):
     output = values_of(actual[0])
     assert output.squeeze().stride() == values_of(expected[0]).squeeze().stride()
     assert "torchpool" not in type(output.grad_fn).__module__
+    with torch.inference_mode():
+        assert_close(without_kernels(lambda: OPERATIONS[name](x)), expected[0])
+
+
+@pytest.mark.parametrize("rank", RANKS)
+def test_ordinary_calls(rank):
+    x = sample((2, 3, *(4, 6, 9)[-rank:]), torch.float64)
+    for pool in ordinary_calls(rank, 150):
+        actual = without_kernels(lambda pool=pool: with_gradient(pool, x))
+        assert_close(actual, with_gradient(pool, x), msg=repr(pool))
+
+
+@pytest.mark.parametrize("arrange", [torch.clone, channels_last])
+@pytest.mark.parametrize(
+    "layer",
+    [
+        nn.MaxPool2d(3, 2, 1, 2, True, True),
+        nn.AvgPool2d(3, 2, 1, True, False),
+        nn.AvgPool2d(2, divisor_override=3),
+        nn.AdaptiveAvgPool2d(1),
+        nn.AdaptiveAvgPool2d((4, None)),
+        nn.AdaptiveMaxPool2d(4),
+    ],
+    ids=repr,
+)
+def test_torchs_options_run_just_what_torch_would(layer, arrange):
+    def kernels_run(module):
+        names = []
+
+        class Recorder(TorchDispatchMode):
+            def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+                if op.namespace != "aten" or not (op.is_view or op._schema.is_mutable):
+                    names.append(op.name())
+                return op(*args, **(kwargs or {}))
+
+        with Recorder():
+            module(x)
+        return names
+
+    x, ours = arrange(distinct(2, 3, 6, 7)), torchpool.convert(copy.copy(layer))
+    assert without_kernels(lambda: kernels_run(ours)) == kernels_run(layer)
 
 
 @pytest.mark.parametrize("rank", RANKS)
@@ -98,3 +150,46 @@ def test_a_real_device():
     for name in ("max", "min_same", "avg_same"):
         actual = with_gradient(OPERATIONS[name], x.to("lazy"))
         assert_close(actual, with_gradient(OPERATIONS[name], x), check_device=False)
+
+
+@pytest.mark.parametrize(
+    ("archs", "served"),
+    [
+        (["sm_80"], [1, 2]),
+        (["sm_86"], [2]),
+        (["sm_75", "sm_90", "compute_90"], [0, 3, 4]),
+        (["sm_90a", "compute_90a"], [3]),
+        (["compute_100f"], []),
+    ],
+)
+def test_only_gpus_that_can_run_the_build_get_it(monkeypatch, archs, served):
+    gpus = [(7, 5), (8, 0), (8, 9), (9, 0), (12, 0)]
+    monkeypatch.setattr(_build, "CUDA_ARCHS", archs)
+    monkeypatch.setattr(torch.cuda, "device_count", gpus.__len__)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", gpus.__getitem__)
+    assert _gpus.supported() == [f"cuda:{index}" for index in served]
+
+
+@pytest.mark.parametrize(
+    ("hip", "archs", "advice"),
+    [
+        ("7.0", [], "for ROCm"),
+        (None, [], r"CPU only \(no nvcc was found\).*TORCHPOOL_CUDA=1 .*install"),
+        (None, ["sm_90"], "built for sm_90, and this GPU is sm_75.*ARCH_LIST=7.5 .*install"),
+    ],
+)
+def test_a_gpu_without_kernels_warns_once(monkeypatch, hip, archs, advice):
+    """Fake tensors stand in for the GPUs."""
+    monkeypatch.setattr(torch.version, "hip", hip)
+    monkeypatch.setattr(_build, "CUDA_ARCHS", archs)
+    monkeypatch.setattr(_build, "WHY_NO_CUDA", "no nvcc was found")
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (7, 5))
+    monkeypatch.setattr(_reroute, "CUDA_ARCHS", [])
+    _gpus.warn_once.cache_clear()
+    with FakeTensorMode(), warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for device in ("cuda:6", "cuda:6", "cuda:7"):
+            result = P.max_pool2d(torch.empty(1, 2, 4, 4, device=device), 2)
+            assert (result.shape, str(result.device)) == ((1, 2, 2, 2), device)
+    [warning] = caught
+    assert re.search(advice, str(warning.message))

@@ -42,6 +42,8 @@ def integer(name: str, value: Any) -> int:
             return value  # type: ignore[return-value]
         if isinstance(value, bool) or (isinstance(value, Tensor) and value.dtype is torch.bool):
             raise TypeError(f"{name} takes integers, got {value!r}")
+        if is_dynamo_compiling() and _is_integer_array(value):
+            return int(value)  # Dynamo in torch 2.11 cannot trace operator.index of these.
         try:
             number = operator.index(value)
         except TypeError:
@@ -53,6 +55,14 @@ def integer(name: str, value: Any) -> int:
     if not is_dynamo_compiling() and not -(2**63) <= value < 2**63:
         raise ValueError(f"{name} takes integers that fit in 64 bits, got {value}")
     return value  # type: ignore[no-any-return]
+
+
+def _is_integer_array(value: Any) -> bool:
+    """To Dynamo a NumPy integer is an array without dimensions."""
+    if getattr(value, "ndim", None) != 0:
+        return False
+    dtype = torch.as_tensor(value).dtype
+    return not (dtype.is_floating_point or dtype.is_complex or dtype is torch.bool)
 
 
 def is_sequence(value: object) -> bool:

@@ -1,4 +1,4 @@
-"""Registers a compiled operator with autograd, vmap and other devices, and routes each call."""
+"""Registers a compiled operator with autograd, vmap, compilers and other devices."""
 
 # mypy: allow-untyped-calls
 import functools
@@ -8,10 +8,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._subclasses.functional_tensor import FunctionalTensorMode
 from torch.compiler import is_dynamo_compiling
 
-from torchpool import _portable, _sharding
-from torchpool._arguments import check_tensor
+from torchpool import _reroute, _sharding
 from torchpool._derivative import Derivative, Options
 from torchpool._extension import C
 
@@ -38,25 +38,23 @@ def primitive(name: str, record: Callable[[Options], Any]) -> Operator:
         if not is_dynamo_compiling():
             _sharding.register_if_needed(input)
         if torch.jit.is_tracing():  # type: ignore[attr-defined]
+            if (result := _reroute.for_legacy_onnx(name, arguments)) is not None:
+                return result
             return op(*map(_record_sizes, parameters, arguments))
         return op(*arguments)
 
     def autograd_kernel(*arguments: Any) -> Any:
         input = arguments[0]
-        if _portable.is_needed(input):
-            return portable_kernel(*arguments)
+        if _reroute.lacks_kernels(input):
+            return without_kernels(*arguments)
         _sharding.register_if_needed(input)
         return record(arguments) if C.is_differentiated(input) else kernel(*arguments)
 
-    def portable_kernel(*arguments: Any) -> Any:
-        check_tensor("input", arguments[0])  # A stored program calls the operator directly.
-        # On meta tensors the kernel only checks its arguments. It would refuse portable taps.
-        if "taps" not in parameters and not _portable.is_exporting_onnx():
-            kernel(*[a.to("meta") if isinstance(a, Tensor) else a for a in arguments])
-        return getattr(_portable, name)(*arguments)
-
+    without_kernels = functools.partial(_reroute.without_kernels, name)
+    functionalize = functools.partial(_reroute.functionalize, name)
     _library.impl(op, autograd_kernel, "Autograd")
-    _library.impl(op, portable_kernel, "CompositeExplicitAutograd")
+    _library.impl(op, without_kernels, "CompositeExplicitAutograd")
+    torch.library.register_torch_dispatch(op, FunctionalTensorMode, functionalize, lib=_library)
     torch.library.register_vmap(op, functools.partial(_vmap, op), lib=_library)
     return call
 

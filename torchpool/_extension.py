@@ -1,12 +1,13 @@
 """Loads the compiled operators and gives them this machine's kernels."""
 
 import importlib
+import warnings
 from pathlib import Path
 from typing import TypedDict
 
 import torch
 
-__all__ = ["VERSION", "C", "build_info"]
+__all__ = ["CUDA_ARCHS", "VERSION", "C", "build_info"]
 
 # Not by trying the import: an editable install of another folder would answer it.
 if not Path(__file__).with_name("_build.py").exists():
@@ -20,18 +21,35 @@ from torchpool._build import CUDA_ARCHS, TORCH, VERSION
 
 # torch has no stable C++ ABI: loading under another build can crash instead of failing.
 if str(torch.__version__) != TORCH:
+    from torchpool import _rebuild
+
     raise ImportError(
         f"torchpool was built for torch {TORCH}, but this is torch {torch.__version__}. "
-        "To rebuild it, run in torchpool's source folder: "
-        "pip install --force-reinstall --no-deps --no-cache-dir ."
+        f"To rebuild it, run: {_rebuild.command()}"
     )
 
 from torchpool import _C as C
+from torchpool import _gpus
+
+NEWEST_TESTED_TORCH = (2, 14)
+if tuple(map(int, TORCH.split(".")[:2])) > NEWEST_TESTED_TORCH:
+    warnings.warn(
+        "torchpool has been tested up to torch {}.{}, and this is torch {}. "
+        "To check it, run: python -m torchpool".format(*NEWEST_TESTED_TORCH, TORCH),
+        stacklevel=1,
+    )
 
 CPU_ISA = "avx2" if torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512") else "baseline"
 C.use_kernels("cpu", importlib.import_module(f"torchpool._cpu_{CPU_ISA}").kernels)
 if CUDA_ARCHS:
-    C.use_kernels("cuda", importlib.import_module("torchpool._cuda").kernels)
+    _cuda_kernels = importlib.import_module("torchpool._cuda").kernels
+
+    def _serve_gpus() -> None:
+        for device in _gpus.supported():
+            C.use_kernels(device, _cuda_kernels)
+
+    # Asking a GPU anything starts CUDA, which a process that is going to fork must not do.
+    torch.cuda._lazy_call(_serve_gpus)  # type: ignore[no-untyped-call]
 
 
 class BuildInfo(TypedDict):

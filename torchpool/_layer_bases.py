@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
+from torch.fx import Proxy
 
 from torchpool import _docstrings as docstrings
 from torchpool import _script as script
@@ -70,6 +71,16 @@ class Layer(torch.nn.Module):
             return self._stock.forward(self._as_twin(), input)
         else:
             return self._pool(input)
+
+    def _call_impl(self, *args: Any, **kwargs: Any) -> Any:
+        input = args[0] if args else kwargs.get("input")
+        # torch.fx keeps torch's layers as calls, and traces through ours, which would lose hooks.
+        if isinstance(input, Proxy) and type(self).__module__ == "torchpool.nn":
+            tracer: Any = input.tracer
+            path = tracer.path_of_module(self)
+            if tracer.is_leaf_module((self._stock or torch.nn.Identity)(1), path):
+                return tracer.create_proxy("call_module", path, args, kwargs)
+        return super()._call_impl(*args, **kwargs)  # type: ignore[no-untyped-call]
 
     def extra_repr(self) -> str:
         options = [(name, getattr(self, name)) for name in (*self._shown, *self._extras_in_use())]

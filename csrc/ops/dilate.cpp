@@ -47,7 +47,8 @@ c10::SymInt dilated_length(const c10::SymInt& length, const c10::SymInt& step) {
   // An undilated dimension keeps its length, however long.
   if (step.maybe_as_int() == 1) return length;
   check_range("each dilated length of input", length, 0);
-  c10::SymInt result = ((length - 1) * step + 1).max(0);
+  c10::SymInt result = (length - 1) * step + 1;
+  if (!TORCH_STATICALLY_KNOWN_TRUE(length.sym_ge(1))) result = result.max(0);
   check_range("the output length", result, 0);
   return result;
 }

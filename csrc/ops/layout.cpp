@@ -89,7 +89,9 @@ at::Tensor Layout::allocate(c10::SymIntArrayRef sizes, const at::TensorOptions& 
   c10::SymDimVector strides(ndim_);
   c10::SymInt stride = 1;
   for (int64_t place = ndim_ - 1; place >= 0; --place) {
-    const c10::SymInt length = sizes[dim_at(place)].max(1);
+    // torch 2.11 cannot trace a DTensor whose strides hold a symbolic maximum.
+    const c10::SymInt& size = sizes[dim_at(place)];
+    const c10::SymInt length = size.is_symbolic() ? size : size.max(1);
     int64_t next;
     TORCH_CHECK_VALUE(stride.is_symbolic() || length.is_symbolic() ||
                           !c10::mul_overflows(stride.expect_int(), length.expect_int(), &next),

@@ -1,0 +1,136 @@
+"""The calls that Inductor is given to fuse with their neighbours. Each function gives None for a
+call that our kernels keep.
+
+Small windows do so little arithmetic that a pass over memory costs more. A call of our kernels
+also fixes a layout, which Inductor would have to copy its own to, and back.
+
+`x` has its pooled dimensions last.
+"""
+
+# mypy: no-warn-return-any
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchpool import _stock as stock
+from torchpool._geometry import Geometry, input_like, loser, widened
+from torchpool._windows import split
+
+# Inductor unrolls windows up to this size. Past it, it has slow loops or calls ATen.
+_MOST_TAPS = 25
+
+
+def _is_cheaper_fused(g: Geometry) -> bool:
+    if not g.slides() or math.prod(g.size) > _MOST_TAPS:
+        return False
+    # Inductor stores the input of overlapping windows anyway, so only the layout is at stake.
+    overlaps = any(k > stride for k, stride in zip(g.size, g.stride, strict=True))
+    # Channels-first, its CPU code for them is several times slower than ours.
+    is_slow = overlaps and g.device.type == "cpu" and g.innermost is None
+    return not is_slow or _may_change_layouts()
+
+
+def _may_change_layouts() -> bool:
+    """Inductor moves tensors to channels-last for the sake of convolutions."""
+    from torch.fx.experimental.proxy_tensor import get_proxy_mode
+
+    mode: Any = get_proxy_mode()
+    convolution = torch.ops.aten.convolution.default
+    return mode is None or bool(
+        mode.tracer.graph.find_nodes(op="call_function", target=convolution)
+    )
+
+
+def _fuses_taps(x: Tensor, g: Geometry) -> bool:
+    return (
+        _is_cheaper_fused(g) and not g.is_adaptive and set(g.dilation) == {1} and stock.takes(x, g)
+    )
+
+
+def _along(vector: Tensor, end: int) -> Tensor:
+    return vector.view(-1, *[1] * (-1 - end))
+
+
+def max_pool(x: Tensor, g: Geometry, minimum: bool, with_taps: bool) -> Any:
+    if with_taps:
+        return _max_pool_with_taps(x, g, minimum) if _fuses_taps(x, g) else None
+    if g.reduced and x.is_floating_point():
+        return (x.amin if minimum else x.amax)(g.reduced, keepdim=True)
+    return stock.max_pool(x, g, minimum, False) if _is_cheaper_fused(g) else None
+
+
+def _max_pool_with_taps(x: Tensor, g: Geometry, minimum: bool) -> tuple[Tensor, Tensor]:
+    """Not torch's, whose compiled indices let padding win and prefer the first NaN."""
+    taps: Any = 0
+    for end in g.ends:  # The first real tap stands until another beats it.
+        starts = torch.arange(g.outputs[end], device=x.device) * g.stride[end] - g.before[end]
+        taps = taps * g.size[end] + _along((-starts).clamp(min=0), end)
+    taps = taps.int()
+    padded, best = g.padded(x, loser(x.dtype, minimum)), x.new_full((), loser(x.dtype, minimum))
+    for tap, offsets in enumerate(itertools.product(*map(range, g.size))):
+        axes = zip(offsets, g.outputs, g.stride, strict=True)
+        value = padded[(..., *[slice(at, at + (m - 1) * s + 1, s) for at, m, s in axes])]
+        wins = (value < best if minimum else value > best) | (value != value)
+        best, taps = torch.where(wins, value, best), torch.where(wins, tap, taps)
+    return best, taps.to(torch.uint8)
+
+
+def scatter_taps(values: Tensor, taps: Tensor, input_size: Sequence[int], *arguments: Any) -> Any:
+    """Each element sums the windows that hold it. torch's scatter is not deterministic."""
+    windows, _ = split(arguments)
+    g = Geometry(input_like(values, input_size, windows.dim), windows)
+    x, taps = widened(g.enter(values)), g.enter(taps)
+    if not _fuses_taps(x, g):
+        return None
+    total: Any = 0
+    for steps in itertools.product(
+        *[range(-(-k // s)) for k, s in zip(g.size, g.stride, strict=True)]
+    ):
+        index, tap, holds = [], 0, True
+        for end, step in zip(g.ends, steps, strict=True):
+            position = _along(torch.arange(g.lengths[end], device=x.device) + g.before[end], end)
+            window = position // g.stride[end] - step
+            offset = position - window * g.stride[end]
+            holds = holds & (window >= 0) & (window < g.outputs[end]) & (offset < g.size[end])
+            index.append(window.clamp(0, g.outputs[end] - 1))
+            tap = tap * g.size[end] + offset
+        at = [*[None] * (x.dim() - g.rank), *index]
+        has_won = torch.ops.aten._unsafe_index(taps, at).int() == torch.where(holds, tap, -1).int()
+        total = total + torch.where(has_won, torch.ops.aten._unsafe_index(x, at), 0)
+    return g.leave(total.to(values.dtype))
+
+
+def _fuses_average(x: Tensor, g: Geometry, override: int | None) -> bool:
+    if stock.is_mean(x, g, override):
+        return True
+    is_tiling = g.slides() and tuple(g.size) == tuple(g.stride)
+    return (_is_cheaper_fused(g) or is_tiling) and stock.takes_average(x, g, override)
+
+
+def avg_pool(x: Tensor, g: Geometry, include_pad: bool, override: int | None) -> Any:
+    return stock.avg_pool(x, g, include_pad, override) if _fuses_average(x, g, override) else None
+
+
+def avg_pool_transpose(values: Tensor, input_size: Sequence[int], *arguments: Any) -> Any:
+    windows, (include_pad, override) = split(arguments)
+    input = input_like(values, input_size, windows.dim)
+    g = Geometry(input, windows)
+    grad, x = g.enter(values), g.enter(input)
+    if stock.is_mean(x, g, override):
+        count = math.prod([g.lengths[end] for end in g.reduced])
+        return g.leave((grad / count).expand(x.shape))
+    counts_padding, is_ceil = include_pad and any(g.before), g.mode == "ceil"
+    # Inductor's gradient would count the overhang too.
+    if not _fuses_average(x, g, override) or (counts_padding and is_ceil and not override):
+        return None
+    window = [list(g.size), list(g.stride), list(g.before)]
+    if g.rank == 1:
+        grad, x = grad.unsqueeze(-2), x.unsqueeze(-2)
+        window = [[1, *g.size], [1, *g.stride], [0, *g.before]]
+    backward = getattr(torch.ops.aten, f"avg_pool{max(g.rank, 2)}d_backward")
+    result = backward(grad, x, *window, is_ceil, counts_padding, override)
+    return g.leave(result.squeeze(-2) if g.rank == 1 else result)

@@ -1,0 +1,127 @@
+"""Decides which calls leave our kernels for torch's operators, and in what formulation."""
+
+# mypy: allow-untyped-calls
+import functools
+import sys
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._subclasses.functional_tensor import FunctionalTensor
+
+from torchpool import _gpus, _inductor, _onnx, _portable, _stock
+from torchpool._arguments import check_tensor
+from torchpool._extension import CUDA_ARCHS, C
+from torchpool._geometry import Geometry, widened
+from torchpool._windows import Arguments, split
+
+Pool = Callable[..., Any]
+
+_ONNX_EXPORTER = "torch.onnx._internal.exporter._compat"
+_LEGACY_ONNX_EXPORTER = "torch.onnx._internal.torchscript_exporter.utils"
+_INDUCTOR = "torch._inductor.compile_fx"
+
+
+def _caller(*modules: str) -> FrameType | None:
+    """The innermost frame of one of these modules. Unlike torch's flags, it is this thread's."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame.f_globals.get("__name__") not in modules:
+        frame = frame.f_back
+    return frame
+
+
+def _pool(name: str, arguments: Arguments, max_pool: Pool, avg_pool: Pool) -> Any:
+    """The operator's result from the one of these that it stands for, if that gives one."""
+    if name not in ("max_pool", "max_pool_with_taps", "avg_pool"):
+        return None
+    input, (windows, options) = arguments[0], split(arguments[1:])
+    g = Geometry(input, windows)
+    if name == "avg_pool":
+        result = avg_pool(g.enter(input), g, *options)
+    else:
+        result = max_pool(g.enter(input), g, *options, name == "max_pool_with_taps")
+    if result is None:
+        return None
+    values, *taps = result if isinstance(result, tuple) else (result,)
+    values = g.leave(values if values.dtype == input.dtype else values.to(input.dtype))
+    return (values, g.leave(*taps)) if taps else values
+
+
+def lacks_kernels(input: Tensor) -> bool:
+    if C.has_kernels(input.device) or input.is_meta:
+        return False
+    # A fake tensor can name a GPU before any has been looked at.
+    return not (input.is_cuda and CUDA_ARCHS and not torch.cuda.is_initialized())
+
+
+def without_kernels(name: str, *arguments: Any) -> Any:
+    """The operator on a device that has no kernel of ours."""
+    input = arguments[0]
+    check_tensor("input", input)  # A stored program calls the operator directly.
+    if input.is_cuda:
+        _gpus.warn_once(input.device)
+    if (result := _pool(name, arguments, _stock.max_pool, _device_average)) is not None:
+        return result
+    # On meta tensors the kernel only checks its arguments. It would refuse portable taps.
+    if name not in ("scatter_taps", "gather_taps", "taps_to_indices"):
+        getattr(C, name)(*[a.to("meta") if isinstance(a, Tensor) else a for a in arguments])
+    return getattr(_portable, name)(*arguments)
+
+
+def _device_average(x: Tensor, g: Geometry, include_pad: bool, override: int | None) -> Any:
+    if not x.is_floating_point():
+        return None
+    if x.device.type not in ("cuda", "xpu", "mps"):  # These sum 16-bit types in float32.
+        x = widened(x)
+    return _stock.avg_pool(x, g, include_pad, override)
+
+
+def for_legacy_onnx(name: str, arguments: Arguments) -> Any:
+    """Under torch.jit.trace: the result from torch's pooling, if the legacy exporter wants that."""
+    if _caller(_LEGACY_ONNX_EXPORTER) is None:
+        return None
+    input = arguments[0]
+    if name == "taps_to_indices" and input.dtype == torch.int64:
+        return input
+    if name not in ("max_pool", "max_pool_with_taps", "avg_pool"):
+        return None
+    windows, options = split(arguments[1:])
+    # ONNX has no strides, and this exporter refuses a copy to channels-last in 3d.
+    arguments = input, *windows._replace(channels_last=False), *options
+    return _pool(name, arguments, _onnx.legacy_max_pool, _onnx.legacy_avg_pool)
+
+
+def _for_onnx(name: str, arguments: Arguments, opset: int) -> Any:
+    if name == "unpool":
+        return _onnx.unpool(*arguments)
+    result = _pool(name, arguments, _onnx.max_pool, functools.partial(_onnx.avg_pool, opset))
+    return getattr(_portable, name)(*arguments) if result is None else result
+
+
+def for_inductor(name: str, arguments: Arguments) -> Any:
+    """The result from operators that Inductor fuses, or None if our kernel keeps the call."""
+    if name in ("scatter_taps", "avg_pool_transpose"):
+        return getattr(_inductor, name)(*arguments)
+    if name == "dilate" and arguments[0].dim() == 0:
+        return arguments[0].clone()
+    return _pool(name, arguments, _inductor.max_pool, _inductor.avg_pool)
+
+
+def functionalize(
+    name: str, mode: Any, op: Any, types: Any, arguments: Arguments, keywords: Any
+) -> Any:
+    """The operator as compilers and exporters see it last, below autograd, in any grad mode."""
+    caller = _caller(_ONNX_EXPORTER, _INDUCTOR)
+    if caller is not None and isinstance(arguments[0], FunctionalTensor):
+        with mode:
+            if caller.f_globals["__name__"] == _ONNX_EXPORTER:
+                return _for_onnx(name, arguments, caller.f_locals["opset_version"])
+            if lacks_kernels(arguments[0]):
+                return without_kernels(name, *arguments)
+            if (result := for_inductor(name, arguments)) is not None:
+                return result
+        # AOTInductor would pass None for an empty list.
+        arguments = tuple([[0] if isinstance(a, list) and not a else a for a in arguments])
+    return mode.__torch_dispatch__(op, types, arguments, keywords)
