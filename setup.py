@@ -71,7 +71,7 @@ setup(
     # They are compiled in this order, so the one with the slowest files comes first.
     ext_modules=[
         *([cuda_extension()] if CUDA_ARCHS else []),
-        extension("_C", files("bindings.cpp", "ops/*.cpp"), ["-O2"]),
+        extension("_C", files("bindings.cpp", "aten/*.cpp", "ops/*.cpp"), ["-O2"]),
         *(
             extension(f"_cpu_{isa}", files("cpu/**/*.cpp"), KERNEL_FLAGS + flags)
             for isa, flags in cpu.INSTRUCTION_SETS.items()

@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import platform
 import re
 import sys
 from collections.abc import Iterator
@@ -18,8 +19,10 @@ from bench import (
     models,
     onnx_models,
     other_ops,
+    programs,
     report,
     scaling,
+    switch_cost,
     workloads,
 )
 
@@ -52,17 +55,18 @@ SUITES = {
     "sizes": scaling.sizes,
     "tiny": scaling.tiny_calls,
     "others": other_ops.run,
-    "models": models.run,
+    "models": partial(models.run, programs.networks),
+    "losses": partial(models.run, programs.losses),
+    "switch": switch_cost.run,
     "compiled": compiled.run,
     "onnx": onnx_models.run,
 }
 
 # The options that a suite has no use for.
 UNSUPPORTED = {
-    **dict.fromkeys(["windows", "threads", "sizes", "tiny"], ("peers",)),
+    **dict.fromkeys(["windows", "threads", "sizes", "tiny", "switch"], ("peers",)),
     "others": ("peers", "dtype", "device"),
-    "models": ("peers", "dtype"),
-    "compiled": ("peers", "dtype"),
+    **dict.fromkeys(["models", "losses", "compiled"], ("peers", "dtype")),
     "onnx": ("peers", "dtype", "device"),
 }
 
@@ -80,6 +84,14 @@ def _parser() -> argparse.ArgumentParser:
     add("--save", type=Path, metavar="FILE", help="write the results as JSON lines")
     add("--show", type=Path, metavar="FILE", help="print saved results instead of running")
     return parser
+
+
+def _processor() -> str:
+    """A virtual machine may give the brand alone, so the numbers say which generation it is."""
+    cpuinfo = Path("/proc/cpuinfo")
+    fields = r"cpu family\s*: (.*)\nmodel\s*: (.*)\nmodel name\s*: (.*)"
+    found = re.search(fields, cpuinfo.read_text()) if cpuinfo.exists() else None
+    return f"{found[3]} (family {found[1]}, model {found[2]})" if found else platform.processor()
 
 
 def main() -> None:
@@ -101,7 +113,7 @@ def main() -> None:
         os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | NO_PAGE_FAULTS)
 
     setting = {"arguments": sys.argv[1:], "threads": torch.get_num_threads()}
-    setting |= torchpool.build_info()
+    setting |= {"processor": _processor(), **torchpool.build_info()}
     if options.device == "cuda":
         setting["gpu"] = torch.cuda.get_device_name()
     rows = []

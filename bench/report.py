@@ -15,6 +15,10 @@ def load(path: Path) -> list[Row]:
     return [json.loads(line) for line in path.read_text().splitlines()[1:]]
 
 
+def settings(path: Path) -> Row:
+    return json.loads(path.read_text().partition("\n")[0])
+
+
 def ratios(row: Row) -> dict[str, float]:
     (_, first), *others = row["seconds"].items()
     result = {name: seconds / first for name, seconds in others if name != "floor"}
@@ -43,18 +47,18 @@ def mean_ratios(rows: list[Row]) -> dict[str, float]:
 
 def _table(rows: list[Row]) -> list[str]:
     means = mean_ratios(rows)
-    has_bytes = any("saved_bytes" in row for row in rows)
+    savers = list(dict.fromkeys(name for row in rows for name in row.get("saved_bytes", ())))
     header = ["", f"{next(iter(rows[0]['seconds']))}, us", *means]
-    header += ["saved KiB", "eager's saved KiB"] * has_bytes
+    header += [f"{name}, saved KiB" for name in savers]
     lines = [header, ["---", *["--:"] * (len(header) - 1)]]
     for row in rows:
         values = ratios(row)
         cells = [row["name"], f"{next(iter(row['seconds'].values())) * 1e6:.1f}"]
         cells += [f"{values[name]:.2f}" if name in values else "" for name in means]
-        saved = [f"{size / 1024:.0f}" for size in row.get("saved_bytes", {}).values()]
-        lines.append(cells + (saved or ["", ""] * has_bytes))
+        saved = row.get("saved_bytes", {})
+        lines.append(cells + [f"{saved[n] / 1024:.0f}" if n in saved else "" for n in savers])
     summary = ["geometric mean", "", *(f"{mean:.2f}" for mean in means.values())]
-    lines.append(summary + ["", ""] * has_bytes)
+    lines.append(summary + [""] * len(savers))
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     return ["| " + " | ".join(map(str.rjust, line, widths)) + " |" for line in lines]
 

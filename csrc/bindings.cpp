@@ -9,8 +9,10 @@
 #include <algorithm>
 #include <cstring>
 
+#include "aten/switch.h"
 #include "ops/backend.h"
 #include "ops/checks.h"
+#include "ops/ordinary.h"
 #include "ops/windows.h"
 
 namespace torchpool::ops {
@@ -60,23 +62,6 @@ void bind(py::module_& module, const char* name, Result (*)(Parameters...)) {
     return op.call(to_argument(arguments)...);
     END_HANDLE_TH_ERRORS_PYBIND
   });
-}
-
-// A plain CPU or CUDA tensor, with no tracer, transform or mode waiting to see what is done to it.
-bool is_ordinary(const Tensor& tensor) {
-  using Key = c10::DispatchKey;
-  constexpr c10::DispatchKeySet kOrdinary{
-      Key::CPU,         Key::CUDA,         Key::AutogradCPU,     Key::AutogradCUDA,
-      Key::AutocastCPU, Key::AutocastCUDA, Key::ADInplaceOrView, Key::BackendSelect};
-  return kOrdinary.isSupersetOf(tensor.key_set() |
-                                c10::impl::tls_local_dispatch_key_set().included_) &&
-         has_kernels(tensor.device());
-}
-
-// In either mode. Python's record of the dual level is not kept up while a graph is compiled.
-bool is_differentiated(const Tensor& tensor) {
-  return (tensor.requires_grad() && c10::GradMode::is_enabled()) ||
-         tensor._fw_grad(/*level=*/0).defined();
 }
 
 // As is_channels_last in _layout.py, which compilers have to be able to trace.
@@ -233,4 +218,5 @@ PYBIND11_MODULE(TORCH_EXTENSION_NAME, module) {
   module.def("use_kernels", use_kernels);
   module.def("has_kernels", has_kernels);
   module.attr("MAX_LENGTH") = kMaxLength;
+  torchpool::aten::bind_switch(module);
 }

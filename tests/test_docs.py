@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+import torchpool
+
 pytestmark = pytest.mark.integration
 
 ROOT = Path(__file__).parents[1]
@@ -22,8 +24,11 @@ def test_snippets(page, tmp_path, monkeypatch):
     """Those of one page share their variables, and check their own claims."""
     monkeypatch.chdir(tmp_path)
     names = {"__name__": "__main__"}
-    for number, snippet in enumerate(SNIPPETS[page], 1):
-        exec(compile(snippet, f"snippet {number} of {page}", "exec"), names)
+    try:
+        for number, snippet in enumerate(SNIPPETS[page], 1):
+            exec(compile(snippet, f"snippet {number} of {page}", "exec"), names)
+    finally:
+        torchpool.disable()
 
 
 @pytest.fixture
@@ -48,3 +53,9 @@ def test_convert_resnet(example):
     pytest.importorskip("timm")
     stock, ours = map(int, re.findall(r"(\d+) MB saved", example("convert_resnet.py")))
     assert ours < stock
+
+
+def test_keypoint_nms(example):
+    output = example("keypoint_nms.py")
+    assert "max_pool2d(9, stride=1, padding=4)" in output
+    assert int(re.search(r"The same (\d+) keypoints", output)[1]) > 1000

@@ -54,6 +54,7 @@ def test_nothing_else_is_public():
     layers = {n.title().replace("_", "").replace("D", "d") for n in P.__all__ if n.endswith("d")}
     assert set(torchpool.nn.__all__) == {n for n in layers if "Grad" not in n} | {"Dilate"}
     top = {"build_info", "convert", "functional", "nn", "revert"}
+    top |= {"disable", "enable", "fuse", "profile"}
     assert {name for name in vars(torchpool) if not name.startswith("_")} == top
     for module in (P, torchpool.nn):
         assert {name for name in vars(module) if not name.startswith("_")} == set(module.__all__)
@@ -99,23 +100,6 @@ def test_an_unusable_build_says_what_to_run(build, advice, tmp_path):
         (copy / "_build.py").write_text(build)
     errors = python("-c", "import torchpool", folder=tmp_path).stderr
     assert all(part in errors.partition("ImportError: ")[2] for part in advice), errors
-
-
-@pytest.mark.integration
-def test_main_checks_each_device():
-    run = python("-m", "torchpool")
-    assert run.returncode == 0, run.stdout + run.stderr
-    assert torchpool.__version__ in run.stdout
-    assert run.stdout.count(" ok ") >= 8
-
-
-@pytest.mark.integration
-def test_main_notices_a_wrong_result(monkeypatch, capsys):
-    from torchpool.__main__ import check
-
-    monkeypatch.setattr(P, "max_pool2d", P.min_pool2d)
-    assert not check("max_pool2d", "channels-last", "cpu")
-    assert "WRONG" in capsys.readouterr().out
 
 
 @pytest.fixture

@@ -1,5 +1,7 @@
 """csrc/bindings.cpp. The operators take the arguments of their schemas in csrc/ops/library.cpp."""
 
+from collections.abc import Callable
+from enum import Enum
 from typing import Any
 
 from torch import Tensor, device
@@ -24,3 +26,18 @@ def trace_size(name: str, length: int, index: int, size: Tensor, /) -> None: ...
 def trace_integer(name: str, value: Tensor, /) -> None: ...
 def use_kernels(device: str, kernels: object, /) -> None: ...
 def has_kernels(device: device, /) -> bool: ...
+
+# csrc/aten/switch.cpp. Each function returns the setting that it replaces.
+
+class Route(Enum):
+    SWITCH = 0
+    TORCH = 1
+    OURS = 2
+    ONCE = 3
+    RECTIFIED = 4
+
+_Observer = Callable[[str, list[Any], str | None], Callable[[Tensor], None]]
+
+def set_enabled(enabled: bool, /) -> bool: ...
+def set_route(route: Route, /) -> Route: ...
+def set_observer(observer: _Observer | None, /) -> _Observer | None: ...

@@ -1,78 +1,73 @@
-"""Prints the build, then checks and times pooling on each device present."""
+"""The command line."""
 
+import builtins
+import os
+import pkgutil
+import runpy
 import sys
-from collections.abc import Callable
-from functools import partial
+from importlib.machinery import SourceFileLoader, SourcelessFileLoader
 from types import ModuleType
 
-import torch
-from torch import Tensor
-from torch.utils.benchmark import Timer
-
 import torchpool
+from torchpool._self_check import self_check
 
-Pool = Callable[[Tensor], Tensor]
-
-SHAPE = (16, 64, 56, 56)
-FORMATS = {"channels-first": torch.contiguous_format, "channels-last": torch.channels_last}
-CASES: dict[str, dict[str, int]] = {
-    "max_pool2d": {"kernel_size": 3, "stride": 2, "padding": 1},
-    "avg_pool2d": {"kernel_size": 3, "stride": 1, "padding": 1},
-    "adaptive_max_pool2d": {"output_size": 5},
-    "adaptive_avg_pool2d": {"output_size": 1},
-}
+USAGE = """\
+usage: python -m torchpool                       show the build, then check and time it
+       python -m torchpool run SCRIPT [ARGS]     run a program under torchpool.enable()
+       python -m torchpool run -m MODULE [ARGS]"""
 
 
-def pool_from(module: ModuleType, name: str) -> Pool:
-    return partial(getattr(module, name), **CASES[name])
+def run_module(name: str, *, is_found_in_argv: bool = False) -> None:
+    # What the interpreter itself calls. runpy's public functions take `__main__` away again when
+    # its code ends, while threads and exit handlers may still need it.
+    runpy._run_module_as_main(name, alter_argv=not is_found_in_argv)  # type: ignore[attr-defined]
 
 
-def step(pool: Pool, input: Tensor) -> tuple[Tensor, Tensor]:
-    """The output, and the gradient for the input of half the output's squared norm."""
-    input = input.detach().requires_grad_()
-    output = pool(input)
-    return output.detach(), torch.autograd.grad(output, input, output.detach())[0]
+def run_script(script: str, main: ModuleType) -> None:
+    path = os.path.abspath(script)
+    # `python -m` has put the working folder first, unless told to put nothing there.
+    has_first_folder = not (sys.flags.isolated or getattr(sys.flags, "safe_path", False))
+    if pkgutil.get_importer(path) is not None:  # A folder or a zip file.
+        sys.path[:has_first_folder] = [path]
+        return run_module("__main__", is_found_in_argv=True)
+    if not os.path.exists(path):
+        print(f"{sys.executable}: can't open file {path!r}: no such file", file=sys.stderr)
+        sys.exit(2)
+    if has_first_folder:
+        sys.path[0] = os.path.dirname(os.path.realpath(path))
+    vars(main).update(__file__=path, __cached__=None)
+    if path.endswith(".pyc"):
+        main.__loader__ = compiled = SourcelessFileLoader("__main__", path)
+        return compiled.exec_module(main)
+    main.__loader__ = source = SourceFileLoader("__main__", path)
+    exec(source.source_to_code(source.get_data(path), path), vars(main))
 
 
-def milliseconds(pool: Pool, input: Tensor) -> float:
-    call = partial(step, pool, input)
-    timer = Timer("call()", globals={"call": call}, num_threads=torch.get_num_threads())
-    return timer.blocked_autorange(min_run_time=0.1).median * 1e3
+def start() -> ModuleType:
+    """Turns the switch on, and gives the program a `__main__` of its own."""
+    torchpool.enable()
+    main = sys.modules["__main__"] = ModuleType("__main__")
+    vars(main).update(__builtins__=builtins, __annotations__={})
+    return main
 
 
-def check(name: str, format_name: str, device: str) -> bool:
-    """The CPU must agree with torch, and a GPU with the CPU."""
-    ours, stock = pool_from(torchpool.functional, name), pool_from(torch.nn.functional, name)
-    on_cpu = torch.randn(SHAPE).contiguous(memory_format=FORMATS[format_name])
-    input = on_cpu.to(device)
-    pairs = zip(step(ours, input), step(stock if device == "cpu" else ours, on_cpu), strict=True)
-    agrees = all(torch.allclose(a.cpu(), b, rtol=1e-4, atol=1e-6) for a, b in pairs)
-    print(
-        f"  {name:20} {format_name:15} {'ok' if agrees else 'WRONG':6}"
-        f"{milliseconds(ours, input):9.2f} ms   torch {milliseconds(stock, input):7.2f} ms"
-    )
-    return agrees
-
-
-def main() -> int:
-    info = torchpool.build_info()
-    for key, value in info.items():
-        print(f"{key}: {value}")
-    devices = {"cpu": f"{torch.get_num_threads()} threads"}
-    if info["cuda_archs"]:
-        for index in range(torch.cuda.device_count()):
-            devices[f"cuda:{index}"] = torch.cuda.get_device_name(index)
-    elif torch.cuda.is_available():
-        print("A GPU is present, but this torchpool was built without CUDA.")
-
-    results = []
-    for device, description in devices.items():
-        print(f"\n{device} ({description}), forward and backward on {SHAPE}:")
-        # The timer waits for the current GPU only.
-        with torch.cuda.device(-1 if device == "cpu" else device):
-            results += [check(name, form, device) for name in CASES for form in FORMATS]
-    return 0 if all(results) else 1
+def main() -> None:
+    match sys.argv[1:]:
+        case []:
+            sys.exit(0 if self_check() else 1)
+        case ["run", "-m", module, *arguments]:
+            sys.argv[:] = "-m", *arguments
+            start()
+            run_module(module)
+        case ["run", script, *arguments] if not script.startswith("-"):
+            sys.argv[:] = script, *arguments
+            run_script(script, start())
+        case ["-h" | "--help"] | ["run", "-h" | "--help"]:
+            print(USAGE)
+        case _:
+            print(USAGE, file=sys.stderr)
+            sys.exit(2)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

@@ -1,0 +1,12 @@
+// The autograd node that keeps taps, where torch's keeps the input and int64 indices.
+#pragma once
+
+#include "aten/pooling.h"
+
+namespace torchpool::aten {
+
+// Links `output`, which `pooling` made, to `input`. `taps` is undefined for an average.
+Tensor record(const Pooling& pooling, const Tensor& input, const Tensor& output,
+              const Tensor& taps);
+
+}  // namespace torchpool::aten

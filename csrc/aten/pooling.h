@@ -1,0 +1,44 @@
+// A call of torch's pooling in our operators' terms, and its two passes on our kernels.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <array>
+
+#include "aten/operators.h"
+#include "geometry.h"
+
+namespace torchpool::aten {
+
+using at::Tensor;
+
+// It holds only 64-bit integers, so that autograd can keep it as one list.
+struct Pooling {
+  using PerAxis = std::array<int64_t, kAxes>;
+
+  Family family;
+  int64_t rank;  // 2 or 3. As in torch, 1d pooling is 2d pooling of one row.
+  int64_t ndim;
+  std::array<int64_t, kAxes + 2> shape;  // Of the input.
+  PerAxis size;                          // The kernel or, if it does not slide, the output lengths.
+  PerAxis stride, padding, dilation;
+  int64_t ceil_mode, count_include_pad;
+  int64_t divisor_override;  // Or 0.
+  int64_t is_mean;           // torch would call `mean`, whose gradient never reaches the input.
+  // The input's memory format, and those that torch gives the output and the input's gradient.
+  int64_t input_channels_last, output_channels_last, gradient_channels_last;
+
+  at::IntArrayRef input_shape() const { return {shape.data(), static_cast<size_t>(ndim)}; }
+  at::IntArrayRef axes(const PerAxis& values) const {
+    return {values.data(), static_cast<size_t>(rank)};
+  }
+
+  // The output and, if asked of a max, its taps. These throw c10::ValueError as the operators do.
+  std::tuple<Tensor, Tensor> forward(const Tensor& input, bool with_taps) const;
+  Tensor indices_of(const Tensor& taps) const;
+  // `winners` are taps or indices, and undefined for an average.
+  Tensor backward(const Tensor& grad_output, const Tensor& winners) const;
+  Tensor unpool(const Tensor& input, const Tensor& indices) const;
+};
+
+}  // namespace torchpool::aten

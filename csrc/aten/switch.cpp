@@ -1,0 +1,247 @@
+// Each kernel replaces one of torch's under the same dispatch key, so that tracers and compilers,
+// which ask what keys an operator has, find what they always did. There are two levels:
+//  - Under the CPU and CUDA keys only the arithmetic changes. That serves every call, whatever
+//    transforms, modes and subclasses it has passed through.
+//  - Above autograd, calls on ordinary tensors also go without int64 indices and a saved input.
+#include "aten/switch.h"
+
+#include <ATen/SavedTensorHooks.h>
+#include <ATen/TensorSubclassLikeUtils.h>
+#include <c10/util/ScopeExit.h>
+#include <torch/csrc/PyInterpreter.h>
+#include <torch/csrc/utils/pybind.h>
+#include <torch/library.h>
+
+#include <atomic>
+#include <mutex>
+
+#include "aten/arguments.h"
+#include "aten/derivative.h"
+#include "ops/ordinary.h"
+
+namespace torchpool::aten {
+namespace {
+
+namespace py = pybind11;
+using c10::DispatchKey;
+using torch::jit::Stack;
+
+// Whose kernels a thread's calls run on.
+enum class Route {
+  Switch,  // As `is_enabled` says.
+  Torch,
+  Ours,
+  // These turn into Ours once a max has been served without saving its input.
+  Once,
+  Rectified,  // That max is followed by a ReLU.
+};
+
+std::atomic<bool> is_enabled = false;
+thread_local Route route = Route::Switch;
+
+// Is told of each outermost forward call, and returns what to tell of its result.
+std::atomic<PyObject*> observer = nullptr;
+std::mutex observer_mutex;  // Free-threaded Python has no GIL to keep it alive while it is read.
+thread_local bool is_being_observed = false;
+
+py::object current_observer() {
+  const std::lock_guard lock(observer_mutex);
+  return py::reinterpret_borrow<py::object>(observer.load());
+}
+
+// A checkpoint runs the forward pass again and expects the same tensors to be saved. By then the
+// switch may have been thrown, so both runs have to save what torch does.
+bool is_checkpointing() {
+  const auto hooks = at::SavedTensorDefaultHooks::get_hooks();
+  if (!hooks) return false;
+  const py::gil_scoped_acquire gil;
+  const py::handle pack = hooks->first.ptr(getPyInterpreter());
+  return py::str("torch.utils.checkpoint").equal(py::getattr(pack, "__module__", py::none()));
+}
+
+// Of the kinds that pooling's schemas hold. torch's general converter is slow to compile.
+py::object to_python(const c10::IValue& value) {
+  if (value.isTensor()) return py::cast(value.toTensor());
+  if (value.isBool()) return py::bool_(value.toBool());
+  if (value.isInt()) return py::int_(value.toInt());
+  if (!value.isList()) return py::none();
+  py::list items;
+  for (const c10::IValue& item : value.toListRef()) items.append(to_python(item));
+  return items;
+}
+
+// A window that ReLU turns off has no winner, so the backward pass needs nothing but the taps.
+void rectify(const Tensor& output, const Tensor& taps) {
+  static_assert(kNoTap == static_cast<uint8_t>(-1) && kNoIndex == -1);
+  output.relu_();
+  // torch's cast to bool is several times as fast as its comparisons.
+  if (taps.defined()) taps.bitwise_or_(output.to(at::kBool).to(taps.scalar_type()).sub_(1));
+}
+
+Stack pool(const Operator& op, const Pooling& pooling, const Tensor& given, bool records,
+           bool rectifies) {
+  const Tensor input = op.rank == 1 ? given.unsqueeze(-2) : given;
+  const bool with_indices = is_max(op.family) && op.role == Role::Forward;
+  Tensor output, taps, indices;
+  {
+    const at::AutoDispatchBelowADInplaceOrView below_autograd;
+    std::tie(output, taps) = pooling.forward(input, records || with_indices);
+    if (with_indices) indices = pooling.indices_of(taps);
+  }
+  if (rectifies) rectify(output, records ? taps : Tensor());
+  if (records) output = record(pooling, input, output, taps);
+  if (op.rank == 1) output = records ? output.squeeze(-2) : output.squeeze_(-2);
+  return with_indices ? Stack{output, indices} : Stack{output};
+}
+
+class Kernel final : public c10::OperatorKernel {
+ public:
+  Kernel(const Operator& op, bool is_above_autograd, c10::SafeKernelFunction original)
+      : op_(op), is_above_autograd_(is_above_autograd), original_(std::move(original)) {}
+
+  void operator()(const c10::OperatorHandle& handle, c10::DispatchKeySet keys, Stack* stack) {
+    const bool is_on = route == Route::Switch ? is_enabled.load() : route != Route::Torch;
+    const Arguments arguments = torch::jit::last(*stack, handle.schema().arguments().size());
+    const auto run = [&] {
+      if (const std::optional<Stack> results = is_on ? serve(keys, arguments) : std::nullopt) {
+        torch::jit::drop(*stack, arguments.size());
+        stack->insert(stack->end(), results->begin(), results->end());
+      } else {
+        original_.callBoxed(handle, keys, stack);
+      }
+    };
+    if (observer == nullptr || !is_reported(arguments)) return run();
+
+    Pooling unused;
+    const Refusal refusal = read(op_, arguments, unused);
+    const py::gil_scoped_acquire gil;
+    const py::object start = current_observer();
+    if (!start) return run();
+    py::list values;
+    for (const c10::IValue& argument : arguments) values.append(to_python(argument));
+    const py::object finish = start(op_.name, values, refusal);
+    {
+      const py::gil_scoped_release no_gil;
+      is_being_observed = true;
+      const auto reset = c10::make_scope_exit([] { is_being_observed = false; });
+      run();
+    }
+    finish((*stack)[stack->size() - handle.schema().returns().size()].toTensor());
+  }
+
+ private:
+  // An adaptive average to another size than 1 is met again as the operator that torch passes it
+  // to, after any autocast.
+  bool is_passed_on(Arguments arguments) const {
+    const auto is_one = [](const c10::IValue& size) { return size.isInt() && size.toInt() == 1; };
+    if (!is_mean(op_)) return false;
+    const Arguments sizes = arguments[1].toListRef();
+    return !std::all_of(sizes.begin(), sizes.end(), is_one);
+  }
+
+  // A call on a wrapper is reported when it comes by again with the tensor inside. One that has
+  // been given a route, as by `fuse`, has nothing to gain from the switch.
+  bool is_reported(Arguments arguments) const {
+    return !is_being_observed && route == Route::Switch && op_.role != Role::Backward &&
+           !is_passed_on(arguments) && !at::isTensorSubclassLike(arguments[0].toTensor());
+  }
+
+  // The results, unless the call is left to torch's kernel.
+  std::optional<Stack> serve(c10::DispatchKeySet keys, Arguments arguments) const {
+    const Tensor& input = input_of(op_, arguments);
+    bool records = false;
+    if (is_above_autograd_) {
+      // torch's derivative of unpooling keeps nothing that ours would not.
+      if (op_.family == Family::Unpool || !ops::is_ordinary(input) || ops::has_tangent(input) ||
+          is_passed_on(arguments)) {
+        return std::nullopt;
+      }
+      records = keys.has(DispatchKey::AutogradFunctionality) && ops::is_differentiated(input);
+      // torch's mean saves no tensor either.
+      if (records && route == Route::Switch && !is_mean(op_) && is_checkpointing()) {
+        return std::nullopt;
+      }
+    }
+    Pooling pooling;
+    if (read(op_, arguments, pooling)) return std::nullopt;
+    try {
+      if (op_.family == Family::Unpool) {
+        return Stack{pooling.unpool(input, arguments[1].toTensor())};
+      }
+      if (op_.role != Role::Backward) {
+        const bool is_awaited = route >= Route::Once && is_above_autograd_ && is_max(op_.family);
+        Stack results = pool(op_, pooling, input, records, is_awaited && route == Route::Rectified);
+        if (is_awaited) route = Route::Ours;
+        return results;
+      }
+      const Tensor indices = is_max(op_.family) ? arguments.back().toTensor() : Tensor();
+      return Stack{pooling.backward(arguments[0].toTensor(), indices)};
+    } catch (const c10::ValueError&) {
+      return std::nullopt;  // The caller expects torch's words for it.
+    }
+  }
+
+  const Operator& op_;
+  const bool is_above_autograd_;
+  const c10::SafeKernelFunction original_;
+};
+
+// The kernels are never removed: the dispatcher's tables cannot safely change under a thread that
+// is calling through them. While the switch is off they only pass calls on.
+void install() {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    struct Silence : c10::WarningHandler {
+      void process(const c10::Warning&) override {}
+    } silence;
+    const c10::WarningUtils::WarningHandlerGuard overriding_is_meant(&silence);
+    static torch::Library& library =
+        *new torch::Library(torch::Library::IMPL, "aten", std::nullopt, __FILE__, __LINE__);
+    for (const Operator& op : kOperators) {
+      const auto handle = c10::Dispatcher::singleton().findSchemaOrThrow(op.name, "");
+      // An alias key's kernel is found under one of the keys that it stands for.
+      const auto replace = [&](DispatchKey key, DispatchKey found_under) {
+        if (!handle.hasKernelForDispatchKey(key)) return;
+        auto kernel = std::make_unique<Kernel>(op, c10::isAliasDispatchKey(key),
+                                               handle.getComputedKernelForDispatchKey(found_under));
+        library.impl(
+            op.name,
+            torch::dispatch(key, torch::CppFunction::makeFromBoxedFunctor(std::move(kernel))));
+      };
+      if (op.role == Role::Composite) {
+        replace(DispatchKey::CompositeImplicitAutograd, DispatchKey::CPU);
+        continue;
+      }
+      if (op.role == Role::Forward) replace(DispatchKey::Autograd, DispatchKey::AutogradCPU);
+      for (const DispatchKey key : {DispatchKey::CPU, DispatchKey::CUDA}) replace(key, key);
+    }
+  });
+}
+
+}  // namespace
+
+void bind_switch(py::module_& module) {
+  py::enum_<Route>(module, "Route", py::module_local())
+      .value("SWITCH", Route::Switch)
+      .value("TORCH", Route::Torch)
+      .value("OURS", Route::Ours)
+      .value("ONCE", Route::Once)
+      .value("RECTIFIED", Route::Rectified);
+  // Each of these returns the setting that it replaces.
+  module.def("set_enabled", [](bool enabled) {
+    if (enabled) install();
+    return is_enabled.exchange(enabled);
+  });
+  module.def("set_route", [](Route next) {
+    install();
+    return std::exchange(route, next);
+  });
+  module.def("set_observer", [](py::object next) {
+    install();
+    const std::lock_guard lock(observer_mutex);
+    PyObject* const previous = observer.exchange(next.is_none() ? nullptr : next.release().ptr());
+    return previous ? py::reinterpret_steal<py::object>(previous) : py::none();
+  });
+}
+
+}  // namespace torchpool::aten

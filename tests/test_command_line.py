@@ -1,0 +1,109 @@
+"""`python -m torchpool`, alone and in front of a program."""
+
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import torchpool
+import torchpool.functional as P
+from torchpool import __main__, _self_check
+
+pytestmark = pytest.mark.integration
+
+PROGRAM = """
+import atexit, pickle, sys
+
+class Mine: ...
+
+atexit.register(lambda: print(type(pickle.loads(pickle.dumps(Mine())))))
+print(sys.argv, sys.path, __name__, __file__, __package__, __spec__ and __spec__.name)
+print(sorted(globals()), type(__loader__), type(__builtins__))
+if "torchpool" in sys.modules:
+    assert sys.modules["torchpool"]._C.set_enabled(True)
+sys.exit(7)
+"""
+
+TRAINING = """
+import copy, torch, torch.distributed as dist, torchpool
+from torch import nn
+
+dist.init_process_group("gloo")
+torch.manual_seed(0)
+stock = nn.Sequential(nn.Conv2d(2, 4, 3), nn.MaxPool2d(3, 2, 1), nn.AvgPool2d(2, 1))
+model, images = nn.parallel.DistributedDataParallel(copy.deepcopy(stock)), torch.randn(4, 2, 9, 9)
+output = model(images.chunk(2)[dist.get_rank()])
+assert "torchpool" in output.grad_fn.name()
+output.mean().backward()
+torchpool.disable()
+stock(images).mean().backward()
+torch.testing.assert_close(*([p.grad for p in m.parameters()] for m in (model, stock)))
+dist.destroy_process_group()
+"""
+
+
+def python(*arguments, folder):
+    paths = [str(Path(torchpool.__file__).parents[1]), *filter(None, [os.getenv("PYTHONPATH")])]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
+    command = [sys.executable, *arguments]
+    run = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+    return run.returncode, run.stdout, run.stderr
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "app/tool.py",
+        "-m app.tool",
+        pytest.param("-m app", marks=pytest.mark.slow),
+        pytest.param("app", marks=pytest.mark.slow),
+    ],
+)
+def test_run_starts_a_program_as_python_does(start, tmp_path):
+    (tmp_path / "app").mkdir()
+    for name in ("tool.py", "__main__.py"):
+        (tmp_path / "app" / name).write_text(PROGRAM)
+    arguments = [*start.split(), "--help", "-m", "two words"]
+    expected = python(*arguments, folder=tmp_path)
+    assert python("-m", "torchpool", "run", *arguments, folder=tmp_path) == expected
+    assert expected[0] == 7
+
+
+def test_ddp_under_torchrun(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
+    (tmp_path / "train.py").write_text(TRAINING)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    torchrun = f"-m torch.distributed.run --nproc-per-node 2 --master-port {port}".split()
+    status, _, errors = python(*torchrun, "-m", "torchpool", "run", "train.py", folder=tmp_path)
+    assert status == 0, errors
+
+
+@pytest.mark.parametrize("arguments", ["run", "run -m", "run -x script.py", "walk"])
+def test_a_wrong_command_gets_the_usage(arguments, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["torchpool", *arguments.split()])
+    with pytest.raises(SystemExit, match="2"):
+        __main__.main()
+    assert capsys.readouterr().err.startswith("usage: python -m torchpool")
+
+
+def test_a_missing_script(capsys):
+    with pytest.raises(SystemExit, match="2"):
+        __main__.run_script("absent.py", None)
+    assert "can't open file" in capsys.readouterr().err
+
+
+def test_the_self_check(tmp_path):
+    status, output, errors = python("-m", "torchpool", folder=tmp_path)
+    assert (status, errors) == (0, ""), output
+    assert torchpool.__version__ in output and "kernel 3, stride 2, padding 1" in output
+    assert sum(" ok " in line and line.endswith("x") for line in output.splitlines()) >= 8
+
+
+def test_the_self_check_notices_a_wrong_result(monkeypatch):
+    monkeypatch.setattr(P, "max_pool2d", P.min_pool2d)
+    monkeypatch.setattr(_self_check, "SHAPE", (2, 3, 8, 8))
+    assert "WRONG" in _self_check.check("max_pool2d", "channels-last", "cpu", 0)

@@ -1,0 +1,205 @@
+"""Finds each activation that feeds only a max pooling, in Sequentials and in graphs."""
+
+import functools
+import operator
+import warnings
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any, TypeVar
+
+import torch
+from torch import fx, nn
+
+from torchpool._pool_first import FUNCTIONS, is_eager, is_pair, is_watched, pool_first
+
+Model = TypeVar("Model", bound=nn.Module)
+
+
+def fuse(model: Model) -> Model:
+    """Where an activation feeds only a max pooling, pools first and activates the smaller result.
+
+    Autograd then keeps no tensor of the larger size. It looks in every ``nn.Sequential`` and
+    ``fx.GraphModule`` of ``model``, which it changes in place. It takes ReLU, ReLU6, Hardtanh,
+    Tanh, Sigmoid, and LeakyReLU and ELU with a slope that is not negative. A pair with a hook on
+    either layer runs as written. ``revert`` undoes it.
+
+    Returns:
+        ``model``.
+    """
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"fuse: model must be a torch.nn.Module, got {type(model).__name__}")
+    if isinstance(model, torch.jit.ScriptModule):
+        warnings.warn("fuse: a TorchScript model cannot be fused, and is unchanged", stacklevel=2)
+    for module in model.modules():
+        if isinstance(module, fx.GraphModule):
+            if sum(_fuse_graph(module, graph) for graph in graphs_of(module)):
+                module.recompile()
+        elif isinstance(module, nn.Sequential) and not isinstance(module, _PoolsFirst):
+            layers = _layers(module)
+            if any(is_pair(first, second) for first, second in pairwise(layers)):
+                module.__class__ = _fused_class(type(module))
+    return model
+
+
+def unfuse(module: nn.Module) -> None:
+    """Undoes what `fuse` did to `module` itself."""
+    if isinstance(module, fx.GraphModule):
+        if sum(map(_unfuse_graph, graphs_of(module))):
+            module.recompile()
+    elif "_as_written" in vars(type(module)):
+        module.__class__ = vars(type(module))["_as_written"]
+
+
+def can_unfuse(module: nn.Module) -> bool:
+    """Not if something, such as FSDP, has since given it a subclass of its fused class."""
+    return not isinstance(module, _PoolsFirst) or "_as_written" in vars(type(module))
+
+
+def graphs_of(module: nn.Module) -> set[fx.Graph]:
+    """torchvision's feature extractors have one for training and one for evaluation."""
+    return {value for value in vars(module).values() if isinstance(value, fx.Graph)}
+
+
+def as_written(graph: fx.Graph) -> fx.Graph:
+    """A copy of `graph` as it was before `fuse`."""
+    copy = fx.Graph()
+    copy.graph_copy(graph, {})
+    _unfuse_graph(copy)
+    return copy
+
+
+class _PoolsFirst(nn.Sequential):
+    def forward(self, input):  # type: ignore[no-untyped-def]
+        if torch.jit.is_scripting():  # type: ignore[attr-defined]
+            pass  # TorchScript does not compile the other branch.
+        elif is_eager(input):
+            return _run_fused(list(_layers(self)), input)
+        for layer in self:
+            input = layer(input)
+        return input
+
+
+def _layers(sequential: nn.Sequential) -> Iterator[nn.Module]:
+    """A pair can straddle the end of an inner Sequential, so those that only loop are opened."""
+    for layer in sequential:
+        kind = type(layer)
+        only_loops = getattr(kind, "forward", None) in (nn.Sequential.forward, _PoolsFirst.forward)
+        if only_loops and kind.__call__ is nn.Module.__call__ and not is_watched(layer):
+            yield from _layers(layer)  # type: ignore[arg-type]
+        else:
+            yield layer
+
+
+def _run_fused(layers: list[nn.Module], input: Any) -> Any:
+    place = 0
+    while place < len(layers):
+        pair = layers[place : place + 2]
+        if len(pair) == 2 and is_pair(*pair):
+            input = pool_first(input, pair[0], pair[1], layers[place - 1] if place else None)
+            place += 2
+        else:
+            input = pair[0](input)
+            place += 1
+    return input
+
+
+@functools.cache
+def _fused_class(original: type) -> type[nn.Sequential]:
+    """Ours comes after a subclass, so that it stands in only where Sequential's own would run."""
+    bases = (_PoolsFirst,) if original is nn.Sequential else (original, _PoolsFirst)
+    members = {
+        "__module__": original.__module__,
+        "__reduce_ex__": lambda self, _: (new_fused, (original,), self.__getstate__()),
+        "_as_written": original,
+    }
+    return type(original.__name__, bases, members)
+
+
+def new_fused(original: type) -> nn.Sequential:
+    """Pickles name this function, since they cannot name a class that is made at run time."""
+    return object.__new__(_fused_class(original))
+
+
+def _step(root: fx.GraphModule, node: fx.Node) -> nn.Module | str | None:
+    """The layer that `node` calls on its first argument, or its name in `FUNCTIONS`."""
+    if not node.args or not isinstance(node.args[0], fx.Node):
+        return None
+    if node.op == "call_module":
+        return root.get_submodule(str(node.target))
+    if node.op == "call_method":
+        return name if (name := f"Tensor.{node.target}") in FUNCTIONS else None
+    return next((name for name, known in FUNCTIONS.items() if known is node.target), None)
+
+
+def _reads_shape(node: Any) -> bool:
+    if not isinstance(node, fx.Node):
+        return False
+    if node.target is operator.getitem:
+        return _reads_shape(node.args[0])
+    if node.target is getattr:
+        return bool(node.args[1] == "shape")
+    return node.op == "call_method" and node.target in ("size", "dim")
+
+
+def _fuse_graph(root: fx.GraphModule, graph: fx.Graph) -> bool:
+    """Returns whether there was anything to fuse."""
+    is_changed = False
+    for pool in list(graph.nodes):
+        activation = pool.args[0] if _step(root, pool) is not None else None
+        if activation is None or not is_pair(_step(root, activation), _step(root, pool)):
+            continue
+        if any(user is not pool and not _reads_shape(user) for user in activation.users):
+            continue
+        # The pair runs where the activation did, before anything else can change its input. It
+        # can wait only for the shapes that the pooling's options are made of.
+        nodes = list(graph.nodes)
+        between = nodes[nodes.index(activation) + 1 : nodes.index(pool)]
+        waits = any(node in between for node in pool.all_input_nodes)
+        if waits and not all(map(_reads_shape, between)):
+            continue
+        source = activation.args[0]
+        is_private = source.op == "call_module" and len(source.users) == 1
+        with graph.inserting_before(pool if waits else activation):
+            maker = graph.get_attr(source.target) if is_private else None
+            steps = [_as_argument(root, node) for node in (activation, pool)]
+            fused = graph.call_function(pool_first, (source, *steps, maker))
+        fused.meta = {**pool.meta, "is_wrapped": True}  # Or unpickling would trace through it.
+        pool.replace_all_uses_with(fused)
+        graph.erase_node(pool)
+        activation.replace_all_uses_with(source)
+        graph.erase_node(activation)
+        is_changed = True
+    return is_changed
+
+
+def _as_argument(root: fx.GraphModule, node: fx.Node) -> Any:
+    if node.op == "call_module":
+        return node.graph.get_attr(str(node.target))
+    return _step(root, node), node.args[1:], dict(node.kwargs)
+
+
+def _unfuse_graph(graph: fx.Graph) -> bool:
+    """Returns whether there was anything to undo."""
+    pairs = [node for node in graph.nodes if node.target is pool_first]
+    for fused in pairs:
+        value, *steps, _maker = fused.args
+        with graph.inserting_before(fused):
+            for step in steps:
+                value = _call(graph, step, value)
+        value.meta = {key: item for key, item in fused.meta.items() if key != "is_wrapped"}
+        operands = fused.all_input_nodes
+        fused.replace_all_uses_with(value)
+        graph.erase_node(fused)
+        for node in operands:
+            if node.op == "get_attr" and not node.users:
+                graph.erase_node(node)
+    return bool(pairs)
+
+
+def _call(graph: fx.Graph, step: Any, input: Any) -> fx.Node:
+    if isinstance(step, fx.Node):
+        return graph.call_module(str(step.target), (input,))
+    name, args, kwargs = step
+    if name.startswith("Tensor."):
+        return graph.call_method(name.removeprefix("Tensor."), (input, *args), dict(kwargs))
+    return graph.call_function(FUNCTIONS[name], (input, *args), dict(kwargs))
