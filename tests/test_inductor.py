@@ -77,7 +77,8 @@ def operators_left(model, x):
         return compile_fx(graph, inputs, inner_compile=record)
 
     compiled = torch.compile(torchpool.convert(model), backend=backend, fullgraph=True)
-    assert_close(compiled(x), model(x))
+    with torch.no_grad():
+        assert_close(compiled(x), model(x))
     assert_close(with_gradient(compiled, x), with_gradient(model, x))
     return names
 

@@ -37,7 +37,8 @@ def fuse(model: Model) -> Model:
         elif isinstance(module, nn.Sequential) and not isinstance(module, _PoolsFirst):
             layers = _layers(module)
             if any(is_pair(first, second) for first, second in pairwise(layers)):
-                module.__class__ = _fused_class(type(module))
+                original: type = type(module)
+                module.__class__ = _fused_class(original)
     return model
 
 

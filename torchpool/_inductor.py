@@ -24,14 +24,17 @@ from torchpool._windows import split
 _MOST_TAPS = 25
 
 
+def _is_slow_fused(g: Geometry) -> bool:
+    """Inductor's CPU code for overlapping windows is several times slower than ours."""
+    overlaps = any(k > stride for k, stride in zip(g.size, g.stride, strict=True))
+    return overlaps and g.device.type == "cpu"
+
+
 def _is_cheaper_fused(g: Geometry) -> bool:
     if not g.slides() or math.prod(g.size) > _MOST_TAPS:
         return False
     # Inductor stores the input of overlapping windows anyway, so only the layout is at stake.
-    overlaps = any(k > stride for k, stride in zip(g.size, g.stride, strict=True))
-    # Channels-first, its CPU code for them is several times slower than ours.
-    is_slow = overlaps and g.device.type == "cpu" and g.innermost is None
-    return not is_slow or _may_change_layouts()
+    return not _is_slow_fused(g) or g.innermost is not None or _may_change_layouts()
 
 
 def _may_change_layouts() -> bool:
@@ -73,7 +76,8 @@ def _max_pool_with_taps(x: Tensor, g: Geometry, minimum: bool) -> tuple[Tensor, 
     padded, best = g.padded(x, loser(x.dtype, minimum)), x.new_full((), loser(x.dtype, minimum))
     for tap, offsets in enumerate(itertools.product(*map(range, g.size))):
         axes = zip(offsets, g.outputs, g.stride, strict=True)
-        value = padded[(..., *[slice(at, at + (m - 1) * s + 1, s) for at, m, s in axes])]
+        slices: Any = ..., *[slice(at, at + (m - 1) * s + 1, s) for at, m, s in axes]
+        value = padded[slices]
         wins = (value < best if minimum else value > best) | (value != value)
         best, taps = torch.where(wins, value, best), torch.where(wins, tap, taps)
     return best, taps.to(torch.uint8)
@@ -84,13 +88,15 @@ def scatter_taps(values: Tensor, taps: Tensor, input_size: Sequence[int], *argum
     windows, _ = split(arguments)
     g = Geometry(input_like(values, input_size, windows.dim), windows)
     x, taps = widened(g.enter(values)), g.enter(taps)
-    if not _fuses_taps(x, g):
+    if not _fuses_taps(x, g) or _is_slow_fused(g):  # Then even a change of layout is cheaper.
         return None
     total: Any = 0
     for steps in itertools.product(
         *[range(-(-k // s)) for k, s in zip(g.size, g.stride, strict=True)]
     ):
-        index, tap, holds = [], 0, True
+        index = []
+        tap: Any = 0
+        holds: Any = True
         for end, step in zip(g.ends, steps, strict=True):
             position = _along(torch.arange(g.lengths[end], device=x.device) + g.before[end], end)
             window = position // g.stride[end] - step
