@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 import torchpool
 from bench.against_torch import Row
-from bench.timing import Call, compare
+from bench.timing import Call, compare_programs
 from bench.workloads import LAYOUTS, Workload
 
 
@@ -75,5 +75,5 @@ def run(options: Namespace) -> Iterator[Row]:
                 torch.compiler.reset()
                 calls = {"ours": _call(ours, x, trains), "stock": _call(stock, x, trains)}
                 torch.testing.assert_close(calls["ours"](), calls["stock"](), rtol=1e-3, atol=0)
-                seconds = compare(calls, options.rounds)
+                seconds = compare_programs(calls, options.rounds)
                 yield {"name": name, "layout": layout, "pass": step, "seconds": seconds}

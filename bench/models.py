@@ -3,9 +3,8 @@
 import copy
 import weakref
 from argparse import Namespace
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
-from operator import truediv
 from statistics import median
 
 import torch
@@ -14,9 +13,8 @@ from torch import Tensor, nn
 import torchpool
 from bench import programs
 from bench.against_torch import Row
-from bench.timing import Call
+from bench.timing import Call, compare_programs
 from bench.workloads import LAYOUTS
-from torchpool._timing import now
 
 Forward = Callable[[Tensor], Tensor]
 
@@ -66,22 +64,6 @@ def _saved_bytes(forward: Forward, x: Tensor) -> int:
     return sum(sizes.values())
 
 
-def _median_seconds(calls: Mapping[str, Call], rounds: int) -> dict[str, float]:
-    """One call each in every round, and each round starts with another.
-
-    The machine's speed drifts, so a call is measured against the first of `calls` in its round.
-    """
-    names = list(calls)
-    seconds: dict[str, list[float]] = {name: [] for name in names}
-    for first in range(rounds):
-        for name in names[first % len(names) :] + names[: first % len(names)]:
-            start = now()
-            calls[name]()
-            seconds[name].append(now() - start)
-    base = seconds[names[0]]
-    return {name: median(base) * median(map(truediv, seconds[name], base)) for name in names}
-
-
 def _measure(program: programs.Program, layout: str, options: Namespace) -> Row:
     torch.manual_seed(0)
     stock, x = program.build(), torch.rand(program.shape).to(options.device)
@@ -104,7 +86,7 @@ def _measure(program: programs.Program, layout: str, options: Namespace) -> Row:
     for result in results:
         torch.testing.assert_close(result, expected, rtol=1e-3, atol=1e-7)
 
-    seconds = _median_seconds(calls, options.rounds)
+    seconds = compare_programs(calls, options.rounds)
     predicted = median(torchpool.profile(calls["eager"])._speedup for _ in range(3))
     seconds["predicted"] = seconds["eager"] / predicted
     return {

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 import torchpool
 from bench.against_torch import Row
 from bench.compiled import MODELS
-from bench.timing import Call, compare
+from bench.timing import Call, compare_programs
 
 IMAGES = [4, 32, 56, 56]
 LAYERS = [
@@ -64,5 +64,5 @@ def run(options: Namespace) -> Iterator[Row]:
             calls = {"ours": _call(torchpool.convert(copy.deepcopy(stock)), x)}
             calls["stock"] = _call(stock, x)
             torch.testing.assert_close(calls["ours"](), calls["stock"]())
-            seconds = compare(calls, options.rounds)
+            seconds = compare_programs(calls, options.rounds)
             yield {"name": name, "layout": "ONNX Runtime", "pass": "inference", "seconds": seconds}

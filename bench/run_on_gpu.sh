@@ -63,6 +63,8 @@ step_float32() { benchmark float32 --dtype float32; }
 step_bfloat16() { benchmark bfloat16 --dtype bfloat16; }
 step_shapes() { benchmark shapes shapes --dtype bfloat16; }
 step_models() { benchmark models models; }
+step_losses() { benchmark losses losses; }
+step_compiled() { benchmark compiled compiled; }
 step_peers() { benchmark peers --dtype bfloat16 --peers; }
 
 sanitize() {

@@ -3,9 +3,12 @@
 import statistics
 import time
 from collections.abc import Callable, Mapping
+from operator import truediv
 
 import torch
 from torch.utils.benchmark import Timer
+
+from torchpool._timing import now
 
 Call = Callable[[], object]
 
@@ -32,3 +35,20 @@ def compare(
             seconds[name].append(timer.timeit(numbers[name]).mean)
             numbers[name] = max(1, round(BLOCK_SECONDS / min(seconds[name])))
     return {name: float(f"{statistics.median(times):.4g}") for name, times in seconds.items()}
+
+
+def compare_programs(calls: Mapping[str, Call], rounds: int) -> dict[str, float]:
+    """As `compare`, for long calls: one each in every round, and each round starts with another.
+
+    The machine's speed drifts, so a call is measured against the first of `calls` in its round.
+    """
+    names = list(calls)
+    seconds: dict[str, list[float]] = {name: [] for name in names}
+    for first in range(rounds):
+        for name in names[first % len(names) :] + names[: first % len(names)]:
+            start = now()
+            calls[name]()
+            seconds[name].append(now() - start)
+    base = seconds[names[0]]
+    ratios = {name: statistics.median(map(truediv, seconds[name], base)) for name in names}
+    return {name: float(f"{statistics.median(base) * ratio:.4g}") for name, ratio in ratios.items()}
