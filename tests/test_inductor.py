@@ -23,7 +23,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import torchpool
 import torchpool.functional as P
-from torchpool import _reroute
+from torchpool import _inductor, _reroute
 
 pytestmark = pytest.mark.integration
 
@@ -54,7 +54,8 @@ class CompareWithKernels(TorchDispatchMode):
 
 
 @pytest.mark.parametrize("rank", RANKS)
-def test_what_inductor_is_given_equals_the_kernels(rank):
+def test_what_inductor_is_given_equals_the_kernels(rank, monkeypatch):
+    monkeypatch.setattr(_inductor, "_is_slow_fused", lambda g: False)  # As on a GPU.
     x = sample((2, 3, *(4, 6, 9)[-rank:]), torch.float64)
     x[0, 0, ..., ::2], x[0, 1], x[0, 2, ..., 0] = math.nan, -math.inf, math.inf
     with CompareWithKernels() as comparison:
@@ -83,10 +84,11 @@ def operators_left(model, x):
     return names
 
 
-def test_inductor_gets_small_windows_and_means():
-    pools = nn.MaxPool2d(3, 2, 1), nn.AvgPool2d(2), nn.AdaptiveAvgPool2d(1)
+@pytest.mark.parametrize(("stride", "kept"), [(3, set()), (2, {"_scatter_taps"})])
+def test_inductor_gets_small_windows_and_means(stride, kept):
+    pools = nn.MaxPool2d(3, stride, 1), nn.AvgPool2d(2), nn.AdaptiveAvgPool2d(1)
     model = nn.Sequential(nn.Conv2d(3, 3, 1), *pools).double()
-    assert operators_left(model, distinct(2, 3, 12, 12)) == set()
+    assert operators_left(model, distinct(2, 3, 12, 12)) == kept
 
 
 @pytest.mark.parametrize(
