@@ -230,8 +230,8 @@ def test_planted_off_by_one_errors_are_caught(harness, tmp_path):
         # A scatter in rounds takes the wrong rows. One with a single round would not notice.
         (
             "scatter_kernel.cuh",
-            "coordinate * scatter.rounds + round",
-            "coordinate + round",
+            "exists ? round : 0",
+            "0",
             case(
                 "scatter", "float32", *[sliding(24, 9, 1, 4)] * 2, busy_threads=1, shared_bytes=6000
             ),
@@ -250,7 +250,7 @@ def test_planted_off_by_one_errors_are_caught(harness, tmp_path):
             "reductions.cuh",
             " && aligned(taps)",
             "",
-            case("scatter", "float32", sliding(8, 2, 2), outer=64, inner=4, misaligned=4),
+            case("scatter", "float32", sliding(800, 2, 2), inner=32, misaligned=4, **AS_IF_LARGE),
             "misaligned address",
         ),
     ]
