@@ -84,7 +84,9 @@ def operators_left(model, x):
     return names
 
 
-@pytest.mark.parametrize(("stride", "kept"), [(3, set()), (2, {"_scatter_taps"})])
+@pytest.mark.parametrize(
+    ("stride", "kept"), [(3, set()), (2, {"_max_pool_with_taps", "_scatter_taps"})]
+)
 def test_inductor_gets_small_windows_and_means(stride, kept):
     pools = nn.MaxPool2d(3, stride, 1), nn.AvgPool2d(2), nn.AdaptiveAvgPool2d(1)
     model = nn.Sequential(nn.Conv2d(3, 3, 1), *pools).double()

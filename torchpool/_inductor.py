@@ -49,9 +49,10 @@ def _may_change_layouts() -> bool:
 
 
 def _fuses_taps(x: Tensor, g: Geometry) -> bool:
-    return (
-        _is_cheaper_fused(g) and not g.is_adaptive and set(g.dilation) == {1} and stock.takes(x, g)
-    )
+    if g.is_adaptive or not _is_cheaper_fused(g):
+        return False
+    # With taps, even a change of layout is cheaper than Inductor's slow code.
+    return not _is_slow_fused(g) and set(g.dilation) == {1} and stock.takes(x, g)
 
 
 def _along(vector: Tensor, end: int) -> Tensor:
@@ -88,7 +89,7 @@ def scatter_taps(values: Tensor, taps: Tensor, input_size: Sequence[int], *argum
     windows, _ = split(arguments)
     g = Geometry(input_like(values, input_size, windows.dim), windows)
     x, taps = widened(g.enter(values)), g.enter(taps)
-    if not _fuses_taps(x, g) or _is_slow_fused(g):  # Then even a change of layout is cheaper.
+    if not _fuses_taps(x, g):
         return None
     total: Any = 0
     for steps in itertools.product(
