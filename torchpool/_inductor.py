@@ -17,11 +17,18 @@ import torch
 from torch import Tensor
 
 from torchpool import _stock as stock
-from torchpool._geometry import Geometry, input_like, loser, widened
+from torchpool._geometry import Geometry, are_static, input_like, loser, widened
 from torchpool._windows import split
 
 # Inductor unrolls windows up to this size. Past it, it has slow loops or calls ATen.
 _MOST_TAPS = 25
+
+
+def _is_fusible(g: Geometry) -> bool:
+    if not g.slides():
+        return False
+    # Older torch's pooling is recompiled whenever a dynamic length stops dividing by the stride.
+    return torch.__version__ >= "2.13" or are_static(g.lengths) or set(g.stride) == {1}
 
 
 def _is_slow_fused(g: Geometry) -> bool:
@@ -31,7 +38,7 @@ def _is_slow_fused(g: Geometry) -> bool:
 
 
 def _is_cheaper_fused(g: Geometry) -> bool:
-    if not g.slides() or math.prod(g.size) > _MOST_TAPS:
+    if not _is_fusible(g) or math.prod(g.size) > _MOST_TAPS:
         return False
     # Inductor stores the input of overlapping windows anyway, so only the layout is at stake.
     return not _is_slow_fused(g) or g.innermost is not None or _may_change_layouts()
@@ -114,7 +121,7 @@ def scatter_taps(values: Tensor, taps: Tensor, input_size: Sequence[int], *argum
 def _fuses_average(x: Tensor, g: Geometry, override: int | None) -> bool:
     if stock.is_mean(x, g, override):
         return True
-    is_tiling = g.slides() and tuple(g.size) == tuple(g.stride)
+    is_tiling = _is_fusible(g) and tuple(g.size) == tuple(g.stride)
     return (_is_cheaper_fused(g) or is_tiling) and stock.takes_average(x, g, override)
 
 
