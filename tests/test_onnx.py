@@ -90,8 +90,12 @@ def test_stock_options_give_stock_nodes():
 def test_adaptive_layers_give_the_nodes_of_torchs(layer):
     x = image(2, 3, 9, 10)
     run, operators = export(torchpool.convert(copy.copy(layer)).eval(), x)
-    assert operators == export(layer.eval(), x)[1]
     assert_close(run(x), [layer(x)])
+    try:
+        _, stock_operators = export(layer.eval(), x)
+    except torch.onnx.OnnxExporterError:
+        pytest.skip("this torch cannot export its own layer")
+    assert operators == stock_operators
 
 
 def test_onnx_attributes_give_one_node():
