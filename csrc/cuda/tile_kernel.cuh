@@ -234,8 +234,18 @@ TORCHPOOL_DEVICE void run_passes(const Op& op, const Tiles<kAccess, kLanes>& til
   PassReducer<Op, kAccess, kLanes, kAxis, true>(op, tiles, passes).run();
 }
 
+// Before sm_80 the maximum of a 16-bit pair is emulated, and would spill under a register limit.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
+constexpr bool kEmulatesPairs = true;
+#else
+constexpr bool kEmulatesPairs = false;
+#endif
+
+template <class Op>
+constexpr int kResidentTiles = (kEmulatesPairs && Op::kLanesPerState > 1) ? 1 : 3;
+
 template <class Op, Access kAccess, int kLanes>
-__global__ void __launch_bounds__(kBlock, 3)
+__global__ void __launch_bounds__(kBlock, kResidentTiles<Op>)
     tile_kernel(const Op op, const Tiles<kAccess, kLanes> tiles, const AxisPasses passes) {
   tiles.find_origin();
   __syncthreads();
