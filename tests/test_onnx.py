@@ -91,11 +91,9 @@ def test_adaptive_layers_give_the_nodes_of_torchs(layer):
     x = image(2, 3, 9, 10)
     run, operators = export(torchpool.convert(copy.copy(layer)).eval(), x)
     assert_close(run(x), [layer(x)])
-    try:
-        _, stock_operators = export(layer.eval(), x)
-    except torch.onnx.OnnxExporterError:
-        pytest.skip("this torch cannot export its own layer")
-    assert operators == stock_operators
+    if isinstance(layer, nn.AdaptiveMaxPool2d) and torch.__version__ < "2.12":
+        pytest.skip("torch 2.11 cannot export its own layer")
+    assert operators == export(layer.eval(), x)[1]
 
 
 def test_onnx_attributes_give_one_node():
