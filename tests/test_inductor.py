@@ -23,7 +23,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import torchpool
 import torchpool.functional as P
-from torchpool import _inductor, _reroute
+from torchpool._formulations import inductor, reroute
 
 pytestmark = pytest.mark.integration
 
@@ -44,10 +44,7 @@ class CompareWithKernels(TorchDispatchMode):
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
         expected, name = op(*args, **(kwargs or {})), op.name().removeprefix("torchpool::_")
-        if (
-            op.namespace == "torchpool"
-            and (result := _reroute.for_inductor(name, args)) is not None
-        ):
+        if op.namespace == "torchpool" and (result := reroute.for_inductor(name, args)) is not None:
             assert_close(result, expected, equal_nan=True, msg=f"{name}{args[1:]}")
             self.fused.add(name)
         return expected
@@ -55,7 +52,7 @@ class CompareWithKernels(TorchDispatchMode):
 
 @pytest.mark.parametrize("rank", RANKS)
 def test_what_inductor_is_given_equals_the_kernels(rank, monkeypatch):
-    monkeypatch.setattr(_inductor, "_is_slow_fused", lambda g: False)  # As on a GPU.
+    monkeypatch.setattr(inductor, "_is_slow_fused", lambda g: False)  # As on a GPU.
     x = sample((2, 3, *(4, 6, 9)[-rank:]), torch.float64)
     x[0, 0, ..., ::2], x[0, 1], x[0, 2, ..., 0] = math.nan, -math.inf, math.inf
     with CompareWithKernels() as comparison:

@@ -14,7 +14,8 @@ import pytest
 import torch
 
 import torchpool
-from torchpool import _extension, _rebuild
+from torchpool import _extension
+from torchpool._extension import rebuild
 
 ROOT = Path(__file__).parent.parent
 pytestmark = pytest.mark.integration
@@ -72,8 +73,8 @@ def test_the_rebuild_command_repeats_the_install(tmp_path, monkeypatch, installe
     (record / "INSTALLER").write_text(installer + "\n")
     (record / "direct_url.json").write_text(json.dumps(origin))
     monkeypatch.setattr(sys, "path", [str(tmp_path)])
-    monkeypatch.setattr(_rebuild, "__file__", str(tmp_path / "torchpool" / "_rebuild.py"))
-    command = shlex.split(_rebuild.command(), comments=True)
+    monkeypatch.setattr(rebuild, "__file__", str(tmp_path / "torchpool/_extension/rebuild.py"))
+    command = shlex.split(rebuild.command(), comments=True)
     assert command[0] == ("uv" if installer == "uv" else sys.executable)
     assert command[-3].startswith("--no-cache")
     assert command[-2:] == ["--no-deps", source]

@@ -20,7 +20,8 @@ from support import (
 from torch.testing import assert_close
 
 import torchpool.functional as P
-from torchpool import _C, _layout
+from torchpool import _C
+from torchpool._arguments import layout as layout_rules
 
 LENGTHS = {"N": 2, "T": 3, "C": 2, "D": 4, "H": 5, "W": 7, "4c": 4, "2n": 2}
 FAMILIES = ["max_pool", "avg_pool", "adaptive_max_pool", "adaptive_avg_pool"]
@@ -76,7 +77,7 @@ def test_the_cache_reads_the_format_as_the_rules_do(dimensions, is_dense):
         strides = [free if n == 1 else s for n, free, s in zip(shape, strides, dense, strict=True)]
     x = torch.empty_strided(shape, strides)
     looks_contiguous = _C.call_key((x,), {}) == _C.call_key((torch.empty(shape),), {})
-    assert looks_contiguous != _layout.is_channels_last(x, x.dim() - 2)
+    assert looks_contiguous != layout_rules.is_channels_last(x, x.dim() - 2)
 
 
 def arranged(tensor, names, order):

@@ -28,7 +28,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import torchpool
 import torchpool.functional as P
-from torchpool import _C, _build, _gpus, _reroute
+from torchpool import _C, _build
+from torchpool._extension import gpus
+from torchpool._formulations import reroute
 
 pytestmark = pytest.mark.integration
 
@@ -167,7 +169,7 @@ def test_only_gpus_that_can_run_the_build_get_it(monkeypatch, archs, served):
     monkeypatch.setattr(_build, "CUDA_ARCHS", archs)
     monkeypatch.setattr(torch.cuda, "device_count", gpus.__len__)
     monkeypatch.setattr(torch.cuda, "get_device_capability", gpus.__getitem__)
-    assert _gpus.supported() == [f"cuda:{index}" for index in served]
+    assert gpus.supported() == [f"cuda:{index}" for index in served]
 
 
 @pytest.mark.parametrize(
@@ -184,8 +186,8 @@ def test_a_gpu_without_kernels_warns_once(monkeypatch, hip, archs, advice):
     monkeypatch.setattr(_build, "CUDA_ARCHS", archs)
     monkeypatch.setattr(_build, "WHY_NO_CUDA", "no nvcc was found")
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (7, 5))
-    monkeypatch.setattr(_reroute, "CUDA_ARCHS", [])
-    _gpus.warn_once.cache_clear()
+    monkeypatch.setattr(reroute, "CUDA_ARCHS", [])
+    gpus.warn_once.cache_clear()
     with FakeTensorMode(), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         for device in ("cuda:6", "cuda:6", "cuda:7"):

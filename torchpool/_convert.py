@@ -11,7 +11,7 @@ from torch import fx
 from torchpool import functional, nn
 from torchpool._arguments import ArgumentError
 from torchpool._fuse import Model, as_written, can_unfuse, graphs_of, unfuse
-from torchpool._layer_bases import Layer, extras_in_use
+from torchpool._layers.bases import Layer, extras_in_use
 
 _OURS = {
     getattr(torch.nn, name): getattr(nn, name) for name in nn.__all__ if hasattr(torch.nn, name)

@@ -15,7 +15,7 @@ from torch.overrides import has_torch_function
 
 import torchpool.functional
 import torchpool.nn
-from torchpool._arguments import is_sequence
+from torchpool._arguments.values import is_sequence
 from torchpool._extension import C
 from torchpool._switch import routed
 

@@ -14,8 +14,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchpool._arguments.layout import is_channels_last
 from torchpool._extension import C
-from torchpool._layout import is_channels_last
 from torchpool._switch import routed
 from torchpool._timing import Seconds, now, table, time_pool
 

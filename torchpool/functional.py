@@ -2,7 +2,11 @@
 
 import typing as _typing
 
-from torchpool import _gradients, _padding, _pooling, _public, _upsampling
+from torchpool._arguments import padding as _padding
+from torchpool._functions import gradients as _gradients
+from torchpool._functions import pooling as _pooling
+from torchpool._functions import publish as _publish
+from torchpool._functions import upsampling as _upsampling
 
 __all__ = [  # noqa: RUF022
     "max_pool1d", "max_pool2d", "max_pool3d",
@@ -21,39 +25,39 @@ __all__ = [  # noqa: RUF022
 ]  # fmt: skip
 
 if _typing.TYPE_CHECKING:
-    from torchpool import _overloads
+    from torchpool._functions import overloads as _overloads
 
 max_pool1d, max_pool2d, max_pool3d = _typing.cast(
-    "_public.Ranks[_overloads.SlidingPool]",
-    _public.named_for_each_rank("max_pool", _pooling.extreme_pool, False),
+    "_publish.Ranks[_overloads.SlidingPool]",
+    _publish.named_for_each_rank("max_pool", _pooling.extreme_pool, False),
 )
 min_pool1d, min_pool2d, min_pool3d = _typing.cast(
-    "_public.Ranks[_overloads.SlidingPool]",
-    _public.named_for_each_rank("min_pool", _pooling.extreme_pool, True),
+    "_publish.Ranks[_overloads.SlidingPool]",
+    _publish.named_for_each_rank("min_pool", _pooling.extreme_pool, True),
 )
 adaptive_max_pool1d, adaptive_max_pool2d, adaptive_max_pool3d = _typing.cast(
-    "_public.Ranks[_overloads.AdaptiveMaxPool]",
-    _public.prepared_for_each_rank(_pooling.adaptive_max_pool),
+    "_publish.Ranks[_overloads.AdaptiveMaxPool]",
+    _publish.prepared_for_each_rank(_pooling.adaptive_max_pool),
 )
 global_max_pool1d, global_max_pool2d, global_max_pool3d = _typing.cast(
-    "_public.Ranks[_overloads.GlobalMaxPool]",
-    _public.prepared_for_each_rank(_pooling.global_max_pool),
+    "_publish.Ranks[_overloads.GlobalMaxPool]",
+    _publish.prepared_for_each_rank(_pooling.global_max_pool),
 )
-avg_pool1d, avg_pool2d, avg_pool3d = _public.prepared_for_each_rank(_pooling.avg_pool)
-adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = _public.prepared_for_each_rank(
+avg_pool1d, avg_pool2d, avg_pool3d = _publish.prepared_for_each_rank(_pooling.avg_pool)
+adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = _publish.prepared_for_each_rank(
     _pooling.adaptive_avg_pool
 )
-global_avg_pool1d, global_avg_pool2d, global_avg_pool3d = _public.prepared_for_each_rank(
+global_avg_pool1d, global_avg_pool2d, global_avg_pool3d = _publish.prepared_for_each_rank(
     _pooling.global_avg_pool
 )
-max_unpool1d, max_unpool2d, max_unpool3d = _public.for_each_rank(_upsampling.max_unpool)
-max_pool1d_grad, max_pool2d_grad, max_pool3d_grad = _public.for_each_rank(_gradients.max_pool_grad)
-avg_pool1d_grad, avg_pool2d_grad, avg_pool3d_grad = _public.for_each_rank(_gradients.avg_pool_grad)
+max_unpool1d, max_unpool2d, max_unpool3d = _publish.for_each_rank(_upsampling.max_unpool)
+max_pool1d_grad, max_pool2d_grad, max_pool3d_grad = _publish.for_each_rank(_gradients.max_pool_grad)
+avg_pool1d_grad, avg_pool2d_grad, avg_pool3d_grad = _publish.for_each_rank(_gradients.avg_pool_grad)
 adaptive_max_pool1d_grad, adaptive_max_pool2d_grad, adaptive_max_pool3d_grad = (
-    _public.for_each_rank(_gradients.adaptive_max_pool_grad)
+    _publish.for_each_rank(_gradients.adaptive_max_pool_grad)
 )
 adaptive_avg_pool1d_grad, adaptive_avg_pool2d_grad, adaptive_avg_pool3d_grad = (
-    _public.for_each_rank(_gradients.adaptive_avg_pool_grad)
+    _publish.for_each_rank(_gradients.adaptive_avg_pool_grad)
 )
-dilate = _public.public(_upsampling.dilate)
-padding_pairs = _public.public(_padding.padding_pairs)
+dilate = _publish.public(_upsampling.dilate)
+padding_pairs = _publish.public(_padding.padding_pairs)

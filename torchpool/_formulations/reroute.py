@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 
-from torchpool import _gpus, _inductor, _onnx, _portable, _stock
-from torchpool._arguments import check_tensor
-from torchpool._extension import CUDA_ARCHS, C
-from torchpool._geometry import Geometry, widened
-from torchpool._windows import Arguments, split
+from torchpool._arguments.values import check_tensor
+from torchpool._arguments.windows import Arguments, split
+from torchpool._extension import CUDA_ARCHS, C, gpus
+from torchpool._formulations import inductor, onnx, portable, stock
+from torchpool._formulations.geometry import Geometry, widened
 
 Pool = Callable[..., Any]
 
@@ -61,13 +61,13 @@ def without_kernels(name: str, *arguments: Any) -> Any:
     input = arguments[0]
     check_tensor("input", input)  # A stored program calls the operator directly.
     if input.is_cuda:
-        _gpus.warn_once(input.device)
-    if (result := _pool(name, arguments, _stock.max_pool, _device_average)) is not None:
+        gpus.warn_once(input.device)
+    if (result := _pool(name, arguments, stock.max_pool, _device_average)) is not None:
         return result
     # On meta tensors the kernel only checks its arguments. It would refuse portable taps.
     if name not in ("scatter_taps", "gather_taps", "taps_to_indices"):
         getattr(C, name)(*[a.to("meta") if isinstance(a, Tensor) else a for a in arguments])
-    return getattr(_portable, name)(*arguments)
+    return getattr(portable, name)(*arguments)
 
 
 def _device_average(x: Tensor, g: Geometry, include_pad: bool, override: int | None) -> Any:
@@ -75,7 +75,7 @@ def _device_average(x: Tensor, g: Geometry, include_pad: bool, override: int | N
         return None
     if x.device.type not in ("cuda", "xpu", "mps"):  # These sum 16-bit types in float32.
         x = widened(x)
-    return _stock.avg_pool(x, g, include_pad, override)
+    return stock.avg_pool(x, g, include_pad, override)
 
 
 def for_legacy_onnx(name: str, arguments: Arguments) -> Any:
@@ -90,23 +90,23 @@ def for_legacy_onnx(name: str, arguments: Arguments) -> Any:
     windows, options = split(arguments[1:])
     # ONNX has no strides, and this exporter refuses a copy to channels-last in 3d.
     arguments = input, *windows._replace(channels_last=False), *options
-    return _pool(name, arguments, _onnx.legacy_max_pool, _onnx.legacy_avg_pool)
+    return _pool(name, arguments, onnx.legacy_max_pool, onnx.legacy_avg_pool)
 
 
 def _for_onnx(name: str, arguments: Arguments, opset: int) -> Any:
     if name == "unpool":
-        return _onnx.unpool(*arguments)
-    result = _pool(name, arguments, _onnx.max_pool, functools.partial(_onnx.avg_pool, opset))
-    return getattr(_portable, name)(*arguments) if result is None else result
+        return onnx.unpool(*arguments)
+    result = _pool(name, arguments, onnx.max_pool, functools.partial(onnx.avg_pool, opset))
+    return getattr(portable, name)(*arguments) if result is None else result
 
 
 def for_inductor(name: str, arguments: Arguments) -> Any:
     """The result from operators that Inductor fuses, or None if our kernel keeps the call."""
     if name in ("scatter_taps", "avg_pool_transpose"):
-        return getattr(_inductor, name)(*arguments)
+        return getattr(inductor, name)(*arguments)
     if name == "dilate" and arguments[0].dim() == 0:
         return arguments[0].clone()
-    return _pool(name, arguments, _inductor.max_pool, _inductor.avg_pool)
+    return _pool(name, arguments, inductor.max_pool, inductor.avg_pool)
 
 
 def functionalize(

@@ -30,7 +30,7 @@ def supported() -> list[str]:
 
 @functools.cache
 def warn_once(device: torch.device) -> None:
-    from torchpool import _rebuild
+    from torchpool._extension import rebuild
 
     if torch.version.hip:
         reason = "it has none of its own for ROCm. There is nothing to rebuild"
@@ -38,12 +38,12 @@ def warn_once(device: torch.device) -> None:
         major, minor = torch.cuda.get_device_capability(device)
         reason = (
             f"it was built for {', '.join(_build.CUDA_ARCHS)}, and this GPU is sm_{major}{minor}. "
-            f"To rebuild: TORCH_CUDA_ARCH_LIST={major}.{minor} {_rebuild.command()}"
+            f"To rebuild: TORCH_CUDA_ARCH_LIST={major}.{minor} {rebuild.command()}"
         )
     else:
         reason = (
             f"it was built for the CPU only ({_build.WHY_NO_CUDA}). To rebuild with the toolkit "
-            f"for CUDA {torch.version.cuda}: TORCHPOOL_CUDA=1 {_rebuild.command()}"
+            f"for CUDA {torch.version.cuda}: TORCHPOOL_CUDA=1 {rebuild.command()}"
         )
     _warn(reason)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 def command() -> str:
     """It repeats the install that was made, without the installer's cached wheel."""
-    root = Path(__file__).parents[1]
+    root = Path(__file__).parents[2]
     source, installer = ["-e", str(root)] if (root / "build_support").is_dir() else [], ""
     for installed in metadata.distributions(name="torchpool"):
         installer = installer or installed.read_text("INSTALLER") or ""

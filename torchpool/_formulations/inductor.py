@@ -16,9 +16,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchpool import _stock as stock
-from torchpool._geometry import Geometry, are_static, input_like, loser, widened
-from torchpool._windows import split
+from torchpool._arguments.windows import split
+from torchpool._formulations import stock
+from torchpool._formulations.geometry import Geometry, are_static, input_like, loser, widened
 
 # Inductor unrolls windows up to this size. Past it, it has slow loops or calls ATen.
 _MOST_TAPS = 25

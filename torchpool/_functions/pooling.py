@@ -9,15 +9,15 @@ from typing import Any
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from torchpool import _primitives as primitives
-from torchpool import _windows as windows
-from torchpool._arguments import OutputSize, Sizes, flag
+from torchpool import _operators as operators
+from torchpool._arguments import windows
+from torchpool._arguments.layout import LayoutPlan, check_blocks, from_operator, to_operator
+from torchpool._arguments.padding import Padding
+from torchpool._arguments.values import OutputSize, Sizes, flag
+from torchpool._arguments.windows import Arguments, pooled_size
 from torchpool._extension import C
-from torchpool._layout import LayoutPlan, check_blocks, from_operator, to_operator
-from torchpool._padding import Padding
-from torchpool._public import Step
-from torchpool._resolve import resolve
-from torchpool._windows import Arguments, pooled_size
+from torchpool._functions.publish import Step
+from torchpool._functions.resolve import resolve
 
 
 def extreme_pool(
@@ -185,18 +185,18 @@ def _extreme(
 ) -> Step[Any]:
     options = *arguments, minimum
     if not flag("return_indices", return_indices):
-        return _in_layout(lambda input: primitives.max_pool(input, *options), plan)
+        return _in_layout(lambda input: operators.max_pool(input, *options), plan)
 
     def with_indices(input: Tensor) -> tuple[Tensor, Tensor]:
-        values, taps = primitives.max_pool_with_taps(input, *options)
+        values, taps = operators.max_pool_with_taps(input, *options)
         input_size = pooled_size(input.shape, arguments)
-        return values, primitives.taps_to_indices(taps, input_size, *arguments)
+        return values, operators.taps_to_indices(taps, input_size, *arguments)
 
     return _in_layout(with_indices, plan)
 
 
 def _average(plan: LayoutPlan, arguments: Arguments) -> Step[Any]:
-    return _in_layout(lambda input: primitives.avg_pool(input, *arguments), plan)
+    return _in_layout(lambda input: operators.avg_pool(input, *arguments), plan)
 
 
 def _in_layout(step: Step[Any], plan: LayoutPlan) -> Step[Any]:

@@ -5,14 +5,14 @@ from typing import Any
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from torchpool import _primitives as primitives
-from torchpool import _windows as windows
-from torchpool._arguments import Sizes, check_tensor
+from torchpool import _operators as operators
+from torchpool._arguments import windows
+from torchpool._arguments.layout import LayoutPlan, from_operator, to_operator
+from torchpool._arguments.padding import Padding
+from torchpool._arguments.values import Sizes, check_tensor
+from torchpool._arguments.windows import Arguments
 from torchpool._extension import C
-from torchpool._layout import LayoutPlan, from_operator, to_operator
-from torchpool._padding import Padding
-from torchpool._resolve import resolve
-from torchpool._windows import Arguments
+from torchpool._functions.resolve import resolve
 
 
 def max_pool_grad(
@@ -175,15 +175,15 @@ def _check_lengths(
 def _max_grad(grad_output: Tensor, input: Tensor, plan: LayoutPlan, arguments: Arguments) -> Tensor:
     input_size = [input.shape[dim] for dim in plan.pooled]
     grad_output = to_operator(grad_output, plan.out_order)
-    _, taps = primitives.max_pool_with_taps(
+    _, taps = operators.max_pool_with_taps(
         to_operator(input.detach(), plan.order), *arguments, False
     )
-    grad = primitives.scatter_taps(grad_output, taps, input_size, *arguments)
+    grad = operators.scatter_taps(grad_output, taps, input_size, *arguments)
     return from_operator(grad, plan.order)
 
 
 def _avg_grad(grad_output: Tensor, input: Tensor, plan: LayoutPlan, arguments: Arguments) -> Tensor:
     input_size = [input.shape[dim] for dim in plan.pooled]
     grad_output = to_operator(grad_output, plan.out_order)
-    grad = primitives.avg_pool_transpose(grad_output, input_size, *arguments)
+    grad = operators.avg_pool_transpose(grad_output, input_size, *arguments)
     return from_operator(grad, plan.order)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from torchpool._arguments import is_sequence
+from torchpool._arguments.values import is_sequence
 
 # The value of an option that the twin cannot take in any spelling.
 LACKING: Any = object()

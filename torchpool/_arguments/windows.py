@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 from torch import Size
 
-from torchpool._arguments import flag, integer, is_sequence, per_axis, sizes
+from torchpool._arguments.layout import LayoutPlan
+from torchpool._arguments.padding import parse_padding
+from torchpool._arguments.values import flag, integer, is_sequence, per_axis, sizes
 from torchpool._extension import C
-from torchpool._layout import LayoutPlan
-from torchpool._padding import parse_padding
 
 Arguments = tuple[Any, ...]
 

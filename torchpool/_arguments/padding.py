@@ -5,7 +5,7 @@ from typing import Any, SupportsIndex, TypeAlias
 
 from torch import Tensor
 
-from torchpool._arguments import Sizes, integer, is_sequence
+from torchpool._arguments.values import Sizes, integer, is_sequence
 
 Padding: TypeAlias = str | SupportsIndex | Sequence[Sizes]
 

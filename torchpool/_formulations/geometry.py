@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from torchpool._arguments.windows import KEEP_LENGTH, Windows
 from torchpool._extension import C
-from torchpool._windows import KEEP_LENGTH, Windows
 
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 

@@ -10,7 +10,7 @@ import torch
 __all__ = ["CUDA_ARCHS", "VERSION", "C", "build_info"]
 
 # Not by trying the import: an editable install of another folder would answer it.
-if not Path(__file__).with_name("_build.py").exists():
+if not (Path(__file__).parents[1] / "_build.py").exists():
     raise ImportError(
         f"torchpool was imported from a source folder that has not been built ({__file__}). "
         "To build it in place, run in the folder of setup.py: pip install -e .\n"
@@ -21,15 +21,15 @@ from torchpool._build import CUDA_ARCHS, TORCH, VERSION
 
 # torch has no stable C++ ABI: loading under another build can crash instead of failing.
 if str(torch.__version__) != TORCH:
-    from torchpool import _rebuild
+    from torchpool._extension import rebuild
 
     raise ImportError(
         f"torchpool was built for torch {TORCH}, but this is torch {torch.__version__}. "
-        f"To rebuild it, run: {_rebuild.command()}"
+        f"To rebuild it, run: {rebuild.command()}"
     )
 
 from torchpool import _C as C
-from torchpool import _gpus
+from torchpool._extension import gpus
 
 NEWEST_TESTED_TORCH = (2, 14)
 if tuple(map(int, TORCH.split(".")[:2])) > NEWEST_TESTED_TORCH:
@@ -45,7 +45,7 @@ if CUDA_ARCHS:
     _cuda_kernels = importlib.import_module("torchpool._cuda").kernels
 
     def _serve_gpus() -> None:
-        for device in _gpus.supported():
+        for device in gpus.supported():
             C.use_kernels(device, _cuda_kernels)
 
     # Asking a GPU anything starts CUDA, which a process that is going to fork must not do.

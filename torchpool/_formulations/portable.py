@@ -12,7 +12,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchpool._geometry import (
+from torchpool._arguments.windows import Windows, split
+from torchpool._formulations.geometry import (
     Geometry,
     Pooled,
     dense,
@@ -22,7 +23,6 @@ from torchpool._geometry import (
     outer_product,
     widened,
 )
-from torchpool._windows import Windows, split
 
 
 def _gather(volumes: Tensor, indices: Tensor, absent: float) -> Tensor:

@@ -9,15 +9,15 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from torchpool import _script as script
-from torchpool import _windows as windows
 from torchpool import functional
-from torchpool._arguments import OutputSize, Sizes, flag, integer
-from torchpool._layer_bases import Adaptive, Average, Extreme, Layer, Sliding
-from torchpool._layout import LayoutPlan
-from torchpool._padding import Padding
-from torchpool._twins import spelling
-from torchpool._windows import Arguments
+from torchpool._arguments import windows
+from torchpool._arguments.layout import LayoutPlan
+from torchpool._arguments.padding import Padding
+from torchpool._arguments.values import OutputSize, Sizes, flag, integer
+from torchpool._arguments.windows import Arguments
+from torchpool._layers import script
+from torchpool._layers.bases import Adaptive, Average, Extreme, Layer, Sliding
+from torchpool._layers.twins import spelling
 
 
 class _SlidingExtreme(Sliding, Extreme):

@@ -8,8 +8,8 @@ from typing import Any
 import torch.nn.functional as F
 from torch import Tensor
 
-from torchpool._geometry import Geometry, are_static
-from torchpool._windows import KEEP_LENGTH, torch_takes_padding
+from torchpool._arguments.windows import KEEP_LENGTH, torch_takes_padding
+from torchpool._formulations.geometry import Geometry, are_static
 
 
 def takes(x: Tensor, g: Geometry) -> bool:

@@ -13,10 +13,6 @@ Sizes: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 OutputSize: TypeAlias = SupportsIndex | Sequence[SupportsIndex | None] | None
 
 
-class ArgumentError(ValueError, RuntimeError):
-    """A wrong value or shape. It is a RuntimeError too, as torch's own are."""
-
-
 def check_tensor(name: str, value: object) -> None:
     if not isinstance(value, Tensor):
         raise TypeError(f"{name} must be a Tensor, got {type(value).__name__}")

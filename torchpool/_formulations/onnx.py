@@ -11,9 +11,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchpool import _stock as stock
-from torchpool._geometry import Geometry, Pooled, are_static, divisors
-from torchpool._portable import slots
+from torchpool._formulations import stock
+from torchpool._formulations.geometry import Geometry, Pooled, are_static, divisors
+from torchpool._formulations.portable import slots
 
 # For each type, one that MaxPool takes and that holds all its values.
 _COMPARED_AS = {

@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from torchpool._arguments import check_tensor
-from torchpool._cache import remember
+from torchpool._arguments.layout import LayoutPlan, check_blocks, is_channels_last, plan_layout
+from torchpool._arguments.values import check_tensor
 from torchpool._extension import C
-from torchpool._layout import LayoutPlan, check_blocks, is_channels_last, plan_layout
+from torchpool._functions.cache import remember
 
 T = TypeVar("T")
 

@@ -10,10 +10,10 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 from torch.overrides import handle_torch_function, has_torch_function
 
-from torchpool import _docstrings as docstrings
+from torchpool import _help
 from torchpool._arguments import ArgumentError
-from torchpool._cache import remember
 from torchpool._extension import C
+from torchpool._functions.cache import remember
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -44,7 +44,7 @@ def named_for_each_rank(name: str, body: Callable[..., Any], *bound: object) -> 
     for rank in (1, 2, 3):
         function = _publish(name.replace("pool", f"pool{rank}d"), body, *bound, rank)
         parameters = inspect.signature(function).parameters
-        function.__doc__ = docstrings.for_function(body.__doc__, name, rank, parameters)
+        function.__doc__ = _help.for_function(body.__doc__, name, rank, parameters)
         functions.append(function)
     return tuple(functions)
 

@@ -5,12 +5,12 @@ from typing import Any
 
 from torch import Tensor
 
-from torchpool import _primitives as primitives
-from torchpool import _windows as windows
-from torchpool._arguments import Sizes, check_tensor, fill_value, integer, is_sequence
-from torchpool._layout import LayoutPlan, from_operator, is_channels_last, to_operator
-from torchpool._padding import Padding
-from torchpool._resolve import resolve
+from torchpool import _operators as operators
+from torchpool._arguments import windows
+from torchpool._arguments.layout import LayoutPlan, from_operator, is_channels_last, to_operator
+from torchpool._arguments.padding import Padding
+from torchpool._arguments.values import Sizes, check_tensor, fill_value, integer, is_sequence
+from torchpool._functions.resolve import resolve
 
 
 def max_unpool(
@@ -50,7 +50,7 @@ def max_unpool(
         size: Sequence[int] = covered_size(input, plan.dim, list(strides), list(covers))
     else:
         size = _stated_size(output_size, plan)
-    output = primitives.unpool(input, indices, size, plan.dim, plan.channels_last)
+    output = operators.unpool(input, indices, size, plan.dim, plan.channels_last)
     return from_operator(output, plan.order)
 
 
@@ -100,4 +100,4 @@ def dilate(input: Tensor, strides: Sizes, dilation_value: float = 0) -> Tensor:
     steps = [integer("strides", stride) for stride in listed]
     value = fill_value("dilation_value", dilation_value, input.is_floating_point())
     innermost = 1 if input.dim() in (3, 4, 5) and is_channels_last(input, input.dim() - 2) else None
-    return primitives.dilate(input, steps, value, innermost)  # type: ignore[no-any-return]
+    return operators.dilate(input, steps, value, innermost)  # type: ignore[no-any-return]

@@ -4,10 +4,10 @@ from typing import Any
 
 from torch import Size, Tensor
 
-from torchpool._derivative import Derivative, Options
-from torchpool._dispatch import linear, primitive
+from torchpool._arguments.windows import pooled_size
 from torchpool._extension import C
-from torchpool._windows import pooled_size
+from torchpool._operators.derivative import Derivative, Options
+from torchpool._operators.registration import linear, primitive
 
 
 class GatherTaps(Derivative):

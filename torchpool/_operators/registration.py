@@ -11,9 +11,10 @@ from torch import Tensor
 from torch._subclasses.functional_tensor import FunctionalTensorMode
 from torch.compiler import is_dynamo_compiling
 
-from torchpool import _reroute, _sharding
-from torchpool._derivative import Derivative, Options
 from torchpool._extension import C
+from torchpool._formulations import reroute
+from torchpool._operators import sharding
+from torchpool._operators.derivative import Derivative, Options
 
 Operator = Callable[..., Any]
 
@@ -36,22 +37,22 @@ def primitive(name: str, record: Callable[[Options], Any]) -> Operator:
         if not is_dynamo_compiling() and C.is_ordinary(input):
             return record(arguments) if C.is_differentiated(input) else kernel(*arguments)
         if not is_dynamo_compiling():
-            _sharding.register_if_needed(input)
+            sharding.register_if_needed(input)
         if torch.jit.is_tracing():  # type: ignore[attr-defined]
-            if (result := _reroute.for_legacy_onnx(name, arguments)) is not None:
+            if (result := reroute.for_legacy_onnx(name, arguments)) is not None:
                 return result
             return op(*map(_record_sizes, parameters, arguments))
         return op(*arguments)
 
     def autograd_kernel(*arguments: Any) -> Any:
         input = arguments[0]
-        if _reroute.lacks_kernels(input):
+        if reroute.lacks_kernels(input):
             return without_kernels(*arguments)
-        _sharding.register_if_needed(input)
+        sharding.register_if_needed(input)
         return record(arguments) if C.is_differentiated(input) else kernel(*arguments)
 
-    without_kernels = functools.partial(_reroute.without_kernels, name)
-    functionalize = functools.partial(_reroute.functionalize, name)
+    without_kernels = functools.partial(reroute.without_kernels, name)
+    functionalize = functools.partial(reroute.functionalize, name)
     _library.impl(op, autograd_kernel, "Autograd")
     _library.impl(op, without_kernels, "CompositeExplicitAutograd")
     torch.library.register_torch_dispatch(op, FunctionalTensorMode, functionalize, lib=_library)

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchpool._layout import is_channels_last
-from torchpool._upsampling import covered_size, size_positions
-from torchpool._windows import Arguments, split
+from torchpool._arguments.layout import is_channels_last
+from torchpool._arguments.windows import Arguments, split
+from torchpool._functions.upsampling import covered_size, size_positions
 
 Ints = list[int]
 # A layer's mode, size, stride, padding and dilation.

@@ -7,8 +7,8 @@ from typing import Literal, Protocol, TypedDict, overload
 from torch import Tensor
 from typing_extensions import Unpack
 
-from torchpool._arguments import OutputSize, Sizes
-from torchpool._padding import Padding
+from torchpool._arguments.padding import Padding
+from torchpool._arguments.values import OutputSize, Sizes
 
 class Layouts(TypedDict, total=False):
     layout: str | None

@@ -1,0 +1,1 @@
+"""The functions of torchpool.functional, each written once for all ranks."""
