@@ -3,6 +3,7 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <pybind11/stl.h>
 #include <torch/csrc/Exceptions.h>
+#include <torch/csrc/autograd/python_variable.h>
 #include <torch/csrc/jit/frontend/tracer.h>
 #include <torch/csrc/utils/pybind.h>
 
@@ -11,7 +12,6 @@
 
 #include "aten/switch.h"
 #include "ops/backend.h"
-#include "ops/checks.h"
 #include "ops/ordinary.h"
 #include "ops/windows.h"
 
@@ -64,26 +64,7 @@ void bind(py::module_& module, const char* name, Result (*)(Parameters...)) {
   });
 }
 
-// As is_channels_last in _layout.py, which compilers have to be able to trace.
-bool is_channels_last(const Tensor& tensor) {
-  const int64_t ndim = tensor.dim();
-  if (ndim < 3 || tensor.is_contiguous()) return false;
-  const at::IntArrayRef strides = tensor.strides();
-  const bool ordered = 0 < strides[1] && strides[1] <= strides.back() && strides[2] <= strides[0] &&
-                       std::is_sorted(strides.begin() + 2, strides.end(), std::greater());
-  // The stride of a dimension of length 1 can be anything.
-  const Layout layout(tensor, 2, ndim - 2, /*channels_last=*/true);
-  bool dense = true;
-  for (int64_t place = ndim - 1, expected = 1; place >= 0; --place) {
-    const int64_t dim = layout.dim_at(place);
-    dense = dense && (tensor.size(dim) == 1 || strides[dim] == expected);
-    expected *= tensor.size(dim);
-  }
-  return ordered || dense;
-}
-
-// Spells out values that are None, bools, ints, strings, or short nests of tuples and lists of
-// them. `add` returns false for anything else.
+// Spells out a call's arguments. Each `add` returns false for a value that it cannot.
 class CallKey {
  public:
   void add(char kind, int64_t number) {
@@ -92,6 +73,7 @@ class CallKey {
     bytes_.append(std::begin(field), std::end(field));
   }
 
+  // None, a bool, an int, a string, or a short nest of tuples and lists of them.
   bool add(PyObject* value, int depth = 0) {
     constexpr int kDeepest = 2;  // Padding, then its pairs.
     if (value == Py_None || PyBool_Check(value)) {
@@ -116,6 +98,29 @@ class CallKey {
                        [&](PyObject* item) { return add(item, depth + 1); });
   }
 
+  // A tensor's rank and how it lies in memory, but not its lengths, which change from call to call.
+  bool add_tensor(PyObject* value) {
+    if (!THPVariable_Check(value)) return false;
+    const Tensor& tensor = THPVariable_Unpack(value);
+    if (tensor.key_set().has(c10::DispatchKey::Python) ||
+        tensor.unsafeGetTensorImpl()->has_symbolic_sizes_strides() ||
+        tensor.layout() != at::kStrided || tensor.is_nested() || tensor.is_quantized()) {
+      return false;
+    }
+    add('t', tensor.dim());
+    if (tensor.is_contiguous()) return true;
+    bytes_.push_back(tensor.is_non_overlapping_and_dense() ? 'D' : 'G');
+    const at::IntArrayRef strides = tensor.strides(), lengths = tensor.sizes();
+    for (size_t dim = 0; dim < strides.size(); ++dim) {
+      // Its stride's place among them all, where 0 is kept for a stride of 0.
+      const auto place = std::count_if(strides.begin(), strides.end(), [&](int64_t other) {
+        return 0 < other && other <= strides[dim];
+      });
+      add(lengths[dim] == 1 ? '1' : 'n', place);
+    }
+    return true;
+  }
+
   py::bytes bytes() const { return {bytes_.data(), bytes_.size()}; }
 
  private:
@@ -123,26 +128,22 @@ class CallKey {
 };
 
 // Equal for two calls if the argument rules cannot tell them apart, or None if that is unknown.
-// The first argument is the input, of which the rules see only the rank and the memory format.
-py::object call_key(const py::tuple& arguments, const py::dict& keywords) {
+// `tensors` names the leading parameters, which take tensors.
+py::object call_key(const py::tuple& arguments, const py::dict& keywords,
+                    const py::tuple& tensors) {
   HANDLE_TH_ERRORS
-  const auto values = items_of(arguments);
-  py::detail::make_caster<Tensor> caster;
-  if (values.empty() || !caster.load(values[0], /*convert=*/false)) return py::none();
-  const Tensor& input = caster;
-  if (input.key_set().has(c10::DispatchKey::Python) ||
-      input.unsafeGetTensorImpl()->has_symbolic_sizes_strides() || input.layout() != at::kStrided ||
-      input.is_nested() || input.is_quantized()) {
-    return py::none();
-  }
   CallKey key;
-  key.add(is_channels_last(input) ? 'L' : 'C', input.dim());
-  for (PyObject* const value : values.slice(1)) {
-    if (!key.add(value)) return py::none();
+  const auto values = items_of(arguments);
+  const size_t count = items_of(tensors).size();
+  for (size_t i = 0; i < values.size(); ++i) {
+    if (!(i < count ? key.add_tensor(values[i]) : key.add(values[i]))) return py::none();
   }
   key.add('=', static_cast<int64_t>(keywords.size()));
   for (const auto [name, value] : keywords) {
-    if (!key.add(name.ptr()) || !key.add(value.ptr())) return py::none();
+    const bool is_tensor = values.size() < count && tensors.contains(name);
+    if (!key.add(name.ptr()) || !(is_tensor ? key.add_tensor(value.ptr()) : key.add(value.ptr()))) {
+      return py::none();
+    }
   }
   return key.bytes();
   END_HANDLE_TH_ERRORS_PYBIND
@@ -217,6 +218,8 @@ PYBIND11_MODULE(TORCH_EXTENSION_NAME, module) {
   module.def("trace_integer", trace_integer);
   module.def("use_kernels", use_kernels);
   module.def("has_kernels", has_kernels);
-  module.attr("MAX_LENGTH") = kMaxLength;
+  py::list limits;
+  for (const auto [name, low, high] : kWindowLimits) limits.append(py::make_tuple(name, low, high));
+  module.attr("WINDOW_LIMITS") = py::tuple(limits);
   torchpool::aten::bind_switch(module);
 }

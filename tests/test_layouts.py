@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from itertools import product
 
 import pytest
 import torch
@@ -67,17 +68,38 @@ def test_the_format_follows_the_order_of_the_strides():
         assert_equal(P.max_pool2d(operand, 3, 2, 1), P.max_pool2d(operand.contiguous(), 3, 2, 1))
 
 
-@given(
-    st.lists(st.tuples(st.integers(0, 3), st.integers(0, 9)), min_size=3, max_size=5), st.booleans()
+def key_of(x):
+    return _C.call_key((x,), {}, ("input",))
+
+
+@pytest.mark.parametrize(
+    ("ndim", "lengths", "strides"),
+    [(3, range(4), range(10)), (4, (1, 2), (0, 1, 2, 3, 4, 8)), (5, (1, 2), (1, 2, 4, 8))],
 )
-def test_the_cache_reads_the_format_as_the_rules_do(dimensions, is_dense):
-    shape, strides = zip(*dimensions, strict=True)
-    if is_dense:  # But for the strides of dimensions of length 1.
-        dense = channels_last(torch.empty(shape)).stride()
-        strides = [free if n == 1 else s for n, free, s in zip(shape, strides, dense, strict=True)]
-    x = torch.empty_strided(shape, strides)
-    looks_contiguous = _C.call_key((x,), {}) == _C.call_key((torch.empty(shape),), {})
-    assert looks_contiguous != layout_rules.is_channels_last(x, x.dim() - 2)
+def test_tensors_that_share_a_cache_key_share_a_format(ndim, lengths, strides):
+    formats = {}
+    for shape, stride in product(product(lengths, repeat=ndim), product(strides, repeat=ndim)):
+        x = torch.empty_strided(shape, stride)
+        is_last = layout_rules.is_channels_last(x, ndim - 2)
+        assert formats.setdefault(key_of(x), is_last) == is_last, (shape, stride)
+    assert None not in formats and set(formats.values()) == {False, True}
+
+
+@pytest.mark.parametrize("arrange", [torch.clone, channels_last])
+def test_other_lengths_share_a_cache_key(arrange):
+    assert key_of(arrange(torch.empty(2, 3, 4, 5))) == key_of(arrange(torch.empty(9, 8, 7, 6)))
+
+
+def test_a_repeated_call_with_tensors_by_keyword_reads_each_of_them():
+    for x in (distinct(2, 3, 4, 4), channels_last(distinct(2, 3, 4, 4)), distinct(3, 2, 6, 8)):
+        y, indices = P.max_pool2d(kernel_size=2, input=x, return_indices=True)
+        expected = torch.nn.functional.max_unpool2d(y, indices, 2)
+        for result in (
+            P.max_unpool2d(y, indices=indices, kernel_size=2),
+            P.max_pool2d_grad(input=x, grad_output=y, kernel_size=2),
+        ):
+            assert_equal(result, expected)
+            assert result.stride() == x.stride()
 
 
 def arranged(tensor, names, order):

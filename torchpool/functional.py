@@ -37,27 +37,33 @@ min_pool1d, min_pool2d, min_pool3d = _typing.cast(
 )
 adaptive_max_pool1d, adaptive_max_pool2d, adaptive_max_pool3d = _typing.cast(
     "_publish.Ranks[_overloads.AdaptiveMaxPool]",
-    _publish.prepared_for_each_rank(_pooling.adaptive_max_pool),
+    _publish.for_each_rank(_pooling.adaptive_max_pool),
 )
 global_max_pool1d, global_max_pool2d, global_max_pool3d = _typing.cast(
     "_publish.Ranks[_overloads.GlobalMaxPool]",
-    _publish.prepared_for_each_rank(_pooling.global_max_pool),
+    _publish.for_each_rank(_pooling.global_max_pool),
 )
-avg_pool1d, avg_pool2d, avg_pool3d = _publish.prepared_for_each_rank(_pooling.avg_pool)
-adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = _publish.prepared_for_each_rank(
+avg_pool1d, avg_pool2d, avg_pool3d = _publish.for_each_rank(_pooling.avg_pool)
+adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = _publish.for_each_rank(
     _pooling.adaptive_avg_pool
 )
-global_avg_pool1d, global_avg_pool2d, global_avg_pool3d = _publish.prepared_for_each_rank(
+global_avg_pool1d, global_avg_pool2d, global_avg_pool3d = _publish.for_each_rank(
     _pooling.global_avg_pool
 )
-max_unpool1d, max_unpool2d, max_unpool3d = _publish.for_each_rank(_upsampling.max_unpool)
-max_pool1d_grad, max_pool2d_grad, max_pool3d_grad = _publish.for_each_rank(_gradients.max_pool_grad)
-avg_pool1d_grad, avg_pool2d_grad, avg_pool3d_grad = _publish.for_each_rank(_gradients.avg_pool_grad)
+max_unpool1d, max_unpool2d, max_unpool3d = _publish.for_each_rank(
+    _upsampling.max_unpool, step_takes=("input", "indices")
+)
+max_pool1d_grad, max_pool2d_grad, max_pool3d_grad = _publish.for_each_rank(
+    _gradients.max_pool_grad, step_takes=("grad_output", "input")
+)
+avg_pool1d_grad, avg_pool2d_grad, avg_pool3d_grad = _publish.for_each_rank(
+    _gradients.avg_pool_grad, step_takes=("grad_output", "input")
+)
 adaptive_max_pool1d_grad, adaptive_max_pool2d_grad, adaptive_max_pool3d_grad = (
-    _publish.for_each_rank(_gradients.adaptive_max_pool_grad)
+    _publish.for_each_rank(_gradients.adaptive_max_pool_grad, step_takes=("grad_output", "input"))
 )
 adaptive_avg_pool1d_grad, adaptive_avg_pool2d_grad, adaptive_avg_pool3d_grad = (
-    _publish.for_each_rank(_gradients.adaptive_avg_pool_grad)
+    _publish.for_each_rank(_gradients.adaptive_avg_pool_grad, step_takes=("grad_output", "input"))
 )
-dilate = _publish.public(_upsampling.dilate)
-padding_pairs = _publish.public(_padding.padding_pairs)
+dilate = _publish.without_step(_upsampling.dilate)
+padding_pairs = _publish.without_step(_padding.padding_pairs)

@@ -2,8 +2,6 @@
 
 #include <c10/util/safe_numerics.h>
 
-#include "ops/checks.h"
-
 namespace torchpool::ops {
 namespace {
 
@@ -12,6 +10,10 @@ constexpr int64_t kMaxInputLength = int64_t{1} << 62;
 
 bool has_length(c10::SymIntArrayRef list, size_t length) {
   return list.size() == length || (length == 0 && list.size() == 1 && list[0] == 0);
+}
+
+void check(const Limit& limit, const c10::SymInt& value) {
+  check_range(limit.name, value, limit.low, limit.high);
 }
 
 }  // namespace
@@ -62,17 +64,18 @@ void Windows::check_tap_count() const {
 
 c10::SymInt Windows::sliding_length(size_t axis) const {
   const c10::SymInt &input = input_size_[axis], &stride = stride_[axis];
-  check_range("kernel_size", size_[axis], 1);
-  check_range("stride", stride, 1);
-  check_range("dilation", dilation_[axis], 1);
-  check_range("the span, dilation * (kernel_size - 1) + 1,", span(axis), 1);
+  const auto& [kernels, strides, paddings, dilations, spans] = kWindowLimits;
+  check(kernels, size_[axis]);
+  check(strides, stride);
+  check(dilations, dilation_[axis]);
+  check(spans, span(axis));
 
   // In the padded axis, windows start at the multiples of the stride up to this position.
   c10::SymInt last_start = input - 1;
   if (!is_same()) {
     const auto [before, after] = padding(axis);
-    check_range("padding", before, 0);
-    check_range("padding", after, 0);
+    check(paddings, before);
+    check(paddings, after);
     c10::SymInt past_input = after - span(axis);
     // A window may overhang by less than a stride, but only if it starts before the input ends.
     if (mode_ == Mode::Ceil) past_input = past_input.max((past_input + stride - 1).min(-1));

@@ -1,10 +1,24 @@
 // The one place that turns window arguments and input lengths into output lengths and padding.
 #pragma once
 
+#include "ops/checks.h"
 #include "ops/layout.h"
 #include "ops/ops.h"
 
 namespace torchpool::ops {
+
+struct Limit {
+  const char* name;
+  int64_t low;
+  int64_t high = kMaxLength;
+};
+
+// Python reads these too, for the windows of unpooling, which reach no operator.
+constexpr Limit kWindowLimits[] = {{"kernel_size", 1},
+                                   {"stride", 1},
+                                   {"padding", 0},
+                                   {"dilation", 1},
+                                   {"the span, dilation * (kernel_size - 1) + 1,", 1}};
 
 // Windows over dimensions [dim, dim + size.size()). By `mode`:
 //   "floor", "ceil"       `size` is the kernel, and `padding` is (before, after) for each axis;

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from torchpool._arguments.values import check_tensor
+
 Order = tuple[int, ...] | None
 
 
@@ -55,6 +57,13 @@ def is_channels_last(input: Tensor, rank: int) -> bool:
         ordered = ordered and strides[dim + 1] <= strides[dim]
     # The stride of a dimension of length 1 can be anything.
     return ordered or input.movedim(1, -1).is_contiguous()
+
+
+def plan_for(input: Tensor, rank: int, layout: str | None, out_layout: str | None) -> LayoutPlan:
+    """Reads only the rank and memory format of `input`. `check_blocks` is left to the caller."""
+    check_tensor("input", input)
+    channels_last = layout is None and is_channels_last(input, rank)
+    return plan_layout(rank, input.dim(), channels_last, layout, out_layout)
 
 
 def plan_layout(

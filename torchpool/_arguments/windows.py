@@ -13,7 +13,7 @@ from torchpool._extension import C
 Arguments = tuple[Any, ...]
 
 KEEP_LENGTH = -1
-MAX_LENGTH = C.MAX_LENGTH
+_LIMITS = C.WINDOW_LIMITS
 
 
 class Windows(NamedTuple):
@@ -73,20 +73,15 @@ def unpooling(
 ) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """Each axis's stride, and the length that one window covers, if the padding settles that.
 
-    These windows never reach an operator, so their limits are checked here.
+    These windows never reach an operator, so the operators' limits are applied here.
     """
     windows = sliding(plan, kernel_size, stride, padding, dilation, False)
     spans = [d * (k - 1) + 1 for k, d in zip(windows.size, windows.dilation, strict=True)]
-    for name, values, low in (
-        ("kernel_size", windows.size, 1),
-        ("stride", windows.stride, 1),
-        ("padding", windows.padding, 0),
-        ("dilation", windows.dilation, 1),
-        ("the span, dilation * (kernel_size - 1) + 1,", spans, 1),
-    ):
+    stated = windows.size, windows.stride, windows.padding, windows.dilation, spans
+    for (name, low, high), values in zip(_LIMITS, stated, strict=True):
         for value in values:
-            if not low <= value <= MAX_LENGTH:
-                raise ValueError(f"{name} must be between {low} and {MAX_LENGTH}, got {value}")
+            if not low <= value <= high:
+                raise ValueError(f"{name} must be between {low} and {high}, got {value}")
     covers = [span - b - a for span, b, a in zip(spans, *windows.sides(), strict=False)]
     return windows.stride, tuple(covers)
 

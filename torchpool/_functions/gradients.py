@@ -1,5 +1,6 @@
-"""The gradients of pooling as functions of their own, each for any rank."""
+"""The gradients of pooling as functions of their own."""
 
+from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor
@@ -7,12 +8,20 @@ from torch.compiler import is_dynamo_compiling
 
 from torchpool import _operators as operators
 from torchpool._arguments import windows
-from torchpool._arguments.layout import LayoutPlan, from_operator, to_operator
+from torchpool._arguments.layout import (
+    LayoutPlan,
+    check_blocks,
+    from_operator,
+    plan_for,
+    to_operator,
+)
 from torchpool._arguments.padding import Padding
 from torchpool._arguments.values import Sizes, check_tensor
 from torchpool._arguments.windows import Arguments
 from torchpool._extension import C
-from torchpool._functions.resolve import resolve
+from torchpool._functions import Step
+
+Gradient = Callable[[Tensor, Tensor, LayoutPlan, Arguments], Tensor]
 
 
 def max_pool_grad(
@@ -27,7 +36,7 @@ def max_pool_grad(
     *,
     layout: str | None = None,
     out_layout: str | None = None,
-) -> Tensor:
+) -> Step[Tensor]:
     """The gradient that autograd gives ``max_pool{rank}d`` for ``input``.
 
     It pools ``input`` again to find the winners, and is differentiable in ``grad_output``.
@@ -40,10 +49,8 @@ def max_pool_grad(
         The gradient has the shape and layout of ``input``.
     """
     options = kernel_size, stride, padding, dilation, ceil_mode
-    plan, arguments = resolve(windows.sliding, rank, input, layout, out_layout, *options)
-    _check_operands(grad_output, input, plan)
-    _check_lengths(grad_output, input, plan, arguments)
-    return _max_grad(grad_output, input, plan, arguments)
+    plan = plan_for(input, rank, layout, out_layout)
+    return _sliding(_max_grad, plan, windows.sliding(plan, *options))
 
 
 def avg_pool_grad(
@@ -60,7 +67,7 @@ def avg_pool_grad(
     dilation: Sizes = 1,
     layout: str | None = None,
     out_layout: str | None = None,
-) -> Tensor:
+) -> Step[Tensor]:
     """The gradient that autograd gives ``avg_pool{rank}d`` for ``input``.
 
     It uses the shape of ``input`` but not its values, and is differentiable in ``grad_output``.
@@ -73,10 +80,8 @@ def avg_pool_grad(
         The gradient has the shape and layout of ``input``.
     """
     options = kernel_size, stride, padding, dilation, ceil_mode, count_include_pad, divisor_override
-    plan, arguments = resolve(windows.sliding_average, rank, input, layout, out_layout, *options)
-    _check_operands(grad_output, input, plan)
-    _check_lengths(grad_output, input, plan, arguments)
-    return _avg_grad(grad_output, input, plan, arguments)
+    plan = plan_for(input, rank, layout, out_layout)
+    return _sliding(_avg_grad, plan, windows.sliding_average(plan, *options))
 
 
 def adaptive_max_pool_grad(
@@ -86,7 +91,7 @@ def adaptive_max_pool_grad(
     *,
     layout: str | None = None,
     out_layout: str | None = None,
-) -> Tensor:
+) -> Step[Tensor]:
     """The gradient that autograd gives ``adaptive_max_pool{rank}d`` for ``input``.
 
     It pools ``input`` again to find the winners, and is differentiable in ``grad_output``.
@@ -99,8 +104,7 @@ def adaptive_max_pool_grad(
         ``grad_output`` is {output}, as the pooled result is.
         The gradient has the shape and layout of ``input``.
     """
-    plan, bins = _plan_and_bins(grad_output, input, rank, layout, out_layout)
-    return _max_grad(grad_output, input, plan, windows.adaptive(plan, bins))
+    return _adaptive(_max_grad, plan_for(input, rank, layout, out_layout), windows.adaptive)
 
 
 def adaptive_avg_pool_grad(
@@ -110,7 +114,7 @@ def adaptive_avg_pool_grad(
     *,
     layout: str | None = None,
     out_layout: str | None = None,
-) -> Tensor:
+) -> Step[Tensor]:
     """The gradient that autograd gives ``adaptive_avg_pool{rank}d`` for ``input``.
 
     It uses the shape of ``input`` but not its values, and is differentiable in ``grad_output``.
@@ -123,20 +127,30 @@ def adaptive_avg_pool_grad(
         ``grad_output`` is {output}, as the pooled result is.
         The gradient has the shape and layout of ``input``.
     """
-    plan, bins = _plan_and_bins(grad_output, input, rank, layout, out_layout)
-    return _avg_grad(grad_output, input, plan, windows.adaptive_average(plan, bins))
+    return _adaptive(_avg_grad, plan_for(input, rank, layout, out_layout), windows.adaptive_average)
 
 
-def _plan_and_bins(
-    grad_output: Tensor, input: Tensor, rank: int, layout: str | None, out_layout: str | None
-) -> tuple[LayoutPlan, list[int]]:
-    plan, _ = resolve(windows.adaptive, rank, input, layout, out_layout, None)
-    _check_operands(grad_output, input, plan)
-    return plan, [grad_output.shape[dim] for dim in plan.out_pooled]
+def _sliding(gradient: Gradient, plan: LayoutPlan, arguments: Arguments) -> Step[Tensor]:
+    def step(grad_output: Tensor, input: Tensor) -> Tensor:
+        _check_operands(grad_output, input, plan)
+        _check_lengths(grad_output, input, plan, arguments)
+        return gradient(grad_output, input, plan, arguments)
+
+    return step
+
+
+def _adaptive(gradient: Gradient, plan: LayoutPlan, rule: Callable[..., Arguments]) -> Step[Tensor]:
+    def step(grad_output: Tensor, input: Tensor) -> Tensor:
+        _check_operands(grad_output, input, plan)
+        bins = [grad_output.shape[dim] for dim in plan.out_pooled]
+        return gradient(grad_output, input, plan, rule(plan, bins))
+
+    return step
 
 
 def _check_operands(grad_output: Tensor, input: Tensor, plan: LayoutPlan) -> None:
     """The operators see only the input's pooled lengths, so the rest is compared here."""
+    check_blocks(input, plan)
     check_tensor("grad_output", grad_output)
     if not input.is_floating_point():
         raise TypeError(f"input must have a floating type to have a gradient, got {input.dtype}")

@@ -1,8 +1,4 @@
-"""Sliding, adaptive and global pooling, each for any rank.
-
-Each function here prepares a call and returns the step that pools. Later calls with the same
-arguments reuse the step, so only the step may look at the input's lengths or type.
-"""
+"""Sliding, adaptive and global pooling."""
 
 from typing import Any
 
@@ -11,13 +7,18 @@ from torch.compiler import is_dynamo_compiling
 
 from torchpool import _operators as operators
 from torchpool._arguments import windows
-from torchpool._arguments.layout import LayoutPlan, check_blocks, from_operator, to_operator
+from torchpool._arguments.layout import (
+    LayoutPlan,
+    check_blocks,
+    from_operator,
+    plan_for,
+    to_operator,
+)
 from torchpool._arguments.padding import Padding
 from torchpool._arguments.values import OutputSize, Sizes, flag
 from torchpool._arguments.windows import Arguments, pooled_size
 from torchpool._extension import C
-from torchpool._functions.publish import Step
-from torchpool._functions.resolve import resolve
+from torchpool._functions import Step
 
 
 def extreme_pool(
@@ -48,8 +49,8 @@ def extreme_pool(
         with ``ceil_mode``.
     """
     options = kernel_size, stride, padding, dilation, ceil_mode
-    plan, arguments = resolve(windows.sliding, rank, input, layout, out_layout, *options)
-    return _extreme(plan, arguments, minimum, return_indices)
+    plan = plan_for(input, rank, layout, out_layout)
+    return _extreme(plan, windows.sliding(plan, *options), minimum, return_indices)
 
 
 def avg_pool(
@@ -80,8 +81,8 @@ def avg_pool(
         with ``ceil_mode``.
     """
     options = kernel_size, stride, padding, dilation, ceil_mode, count_include_pad, divisor_override
-    plan, arguments = resolve(windows.sliding_average, rank, input, layout, out_layout, *options)
-    return _average(plan, arguments)
+    plan = plan_for(input, rank, layout, out_layout)
+    return _average(plan, windows.sliding_average(plan, *options))
 
 
 def adaptive_max_pool(
@@ -104,8 +105,8 @@ def adaptive_max_pool(
         The input is {input}.
         The result is {output}, with the lengths of ``output_size``.
     """
-    plan, arguments = resolve(windows.adaptive, rank, input, layout, out_layout, output_size)
-    return _extreme(plan, arguments, False, return_indices)
+    plan = plan_for(input, rank, layout, out_layout)
+    return _extreme(plan, windows.adaptive(plan, output_size), False, return_indices)
 
 
 def adaptive_avg_pool(
@@ -127,10 +128,8 @@ def adaptive_avg_pool(
         The input is {input}.
         The result is {output}, with the lengths of ``output_size``.
     """
-    plan, arguments = resolve(
-        windows.adaptive_average, rank, input, layout, out_layout, output_size
-    )
-    return _average(plan, arguments)
+    plan = plan_for(input, rank, layout, out_layout)
+    return _average(plan, windows.adaptive_average(plan, output_size))
 
 
 def global_max_pool(
@@ -152,8 +151,8 @@ def global_max_pool(
         The input is {input}.
         In the result each pooled axis has length 1, or is gone without ``keepdim``.
     """
-    plan, arguments = resolve(windows.adaptive, rank, input, layout, out_layout, 1)
-    step = _extreme(plan, arguments, False, return_indices)
+    plan = plan_for(input, rank, layout, out_layout)
+    step = _extreme(plan, windows.adaptive(plan, 1), False, return_indices)
     return step if flag("keepdim", keepdim) else _squeezing(step, plan)
 
 
@@ -175,8 +174,8 @@ def global_avg_pool(
         The input is {input}.
         In the result each pooled axis has length 1, or is gone without ``keepdim``.
     """
-    plan, arguments = resolve(windows.adaptive_average, rank, input, layout, out_layout, 1)
-    step = _average(plan, arguments)
+    plan = plan_for(input, rank, layout, out_layout)
+    step = _average(plan, windows.adaptive_average(plan, 1))
     return step if flag("keepdim", keepdim) else _squeezing(step, plan)
 
 

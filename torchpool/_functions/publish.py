@@ -4,74 +4,82 @@ import functools
 import inspect
 import traceback
 from collections.abc import Callable
-from typing import Any, Concatenate, ParamSpec, TypeVar, get_args, get_origin
+from typing import Any, Concatenate, ParamSpec, TypeVar, get_args
 
-from torch import Tensor
+import torch
 from torch.compiler import is_dynamo_compiling
 from torch.overrides import handle_torch_function, has_torch_function
 
 from torchpool import _help
 from torchpool._arguments import ArgumentError
 from torchpool._extension import C
-from torchpool._functions.cache import remember
+from torchpool._functions import Step
 
 P = ParamSpec("P")
 R = TypeVar("R")
 Ranks = tuple[R, R, R]
-# A body may return this instead of its result, and is then skipped when a call is repeated.
-Step = Callable[[Tensor], R]
+Names = tuple[str, ...]
 
+_MOST_STEPS = 256
 _RAISED_AS: dict[type, type[Exception]] = {ValueError: ArgumentError, TypeError: TypeError}
 
 
-def public(body: Callable[P, R]) -> Callable[P, R]:
-    return _publish(body.__name__, body)
+def without_step(body: Callable[P, R]) -> Callable[P, R]:
+    """From a body that has no rank, and returns its result itself."""
+    return _publish(body.__name__, body, (), step_takes=None)
 
 
-def for_each_rank(body: Callable[Concatenate[int, P], R]) -> Ranks[Callable[P, R]]:
-    """From `avg_pool`, the functions `avg_pool1d`, `avg_pool2d` and `avg_pool3d`."""
-    return named_for_each_rank(body.__name__, body)  # type: ignore[no-any-return]
+def for_each_rank(
+    body: Callable[Concatenate[int, P], Step[R]], step_takes: Names = ("input",)
+) -> Ranks[Callable[P, R]]:
+    """From `avg_pool`, the functions `avg_pool1d`, `avg_pool2d` and `avg_pool3d`.
+
+    `step_takes` names their leading parameters, which are the tensors.
+    """
+    return named_for_each_rank(body.__name__, body, step_takes=step_takes)  # type: ignore[no-any-return]
 
 
-def prepared_for_each_rank(body: Callable[Concatenate[int, P], Step[R]]) -> Ranks[Callable[P, R]]:
-    """The same, from a body that returns a step."""
-    return named_for_each_rank(body.__name__, body)  # type: ignore[no-any-return]
-
-
-def named_for_each_rank(name: str, body: Callable[..., Any], *bound: object) -> Any:
+def named_for_each_rank(
+    name: str, body: Callable[..., Any], *bound: object, step_takes: Names = ("input",)
+) -> Any:
     """`bound` are the arguments of `body` before the rank."""
     functions = []
     for rank in (1, 2, 3):
-        function = _publish(name.replace("pool", f"pool{rank}d"), body, *bound, rank)
+        function = _publish(name.replace("pool", f"pool{rank}d"), body, (*bound, rank), step_takes)
         parameters = inspect.signature(function).parameters
         function.__doc__ = _help.for_function(body.__doc__, name, rank, parameters)
         functions.append(function)
     return tuple(functions)
 
 
-def _publish(name: str, body: Callable[..., Any], *bound: object) -> Callable[..., Any]:
-    """Adds what all public functions share: `__torch_function__`, and their name in errors."""
+def _publish(
+    name: str, body: Callable[..., Any], bound: tuple[object, ...], step_takes: Names | None
+) -> Callable[..., Any]:
+    """Adds `__torch_function__`, the cache of steps, and the function's name in errors."""
     call = functools.partial(body, *bound)
     signature = inspect.signature(call)
-    prepares = get_origin(signature.return_annotation) is Callable
-    if prepares:
+    if step_takes:
         signature = signature.replace(return_annotation=get_args(signature.return_annotation)[-1])
     steps: dict[bytes | None, Step[Any]] = {}
+    count = len(step_takes or ())
 
     def function(*args: Any, **kwargs: Any) -> Any:
         if is_dynamo_compiling():  # It runs a call that raises again, eagerly.
             result = call(*args, **kwargs)
-            return result(args[0] if args else kwargs["input"]) if prepares else result
-        key = C.call_key(args, kwargs) if prepares else None
-        # With a key, only the first argument is a tensor.
-        operands = args if key or not kwargs else (*args, *kwargs.values())
+            return result(*_tensors(step_takes, args, kwargs)) if step_takes else result
+        key = C.call_key(args, kwargs, step_takes) if step_takes else None
+        is_positional = len(args) >= count
+        # With a key, the step's are the only tensors.
+        operands = args if not kwargs or (key and is_positional) else (*args, *kwargs.values())
         if has_torch_function(operands):
             return handle_torch_function(function, operands, *args, **kwargs)
         try:
-            if not prepares:
+            if not step_takes:
                 return call(*args, **kwargs)
-            step = steps.get(key) or remember(steps, key, call(*args, **kwargs))
-            return step(args[0] if args else kwargs["input"])
+            step = steps.get(key) or _remember(steps, key, call(*args, **kwargs))
+            if count == 1 and is_positional:  # Unpacking would show in the time of a tiny call.
+                return step(args[0])
+            return step(*_tensors(step_takes, args, kwargs))
         except (ValueError, TypeError) as error:
             if type(error) not in _RAISED_AS or not _is_ours(error):
                 raise
@@ -87,6 +95,21 @@ def _publish(name: str, body: Callable[..., Any], *bound: object) -> Callable[..
     # Tracebacks, profilers and Dynamo's cache go by the code object.
     function.__code__ = function.__code__.replace(co_name=name)
     return function
+
+
+def _tensors(names: Names, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+    if len(args) >= len(names):
+        return args[: len(names)]
+    return *args, *[kwargs[name] for name in names[len(args) :]]
+
+
+def _remember(steps: dict[bytes | None, Step[R]], key: bytes | None, step: Step[R]) -> Step[R]:
+    # A compiler reads the memory format a little differently.
+    if key is not None and not torch.compiler.is_compiling():
+        if len(steps) >= _MOST_STEPS:
+            steps.clear()
+        steps[key] = step
+    return step
 
 
 def _is_ours(error: Exception) -> bool:

@@ -1,16 +1,22 @@
 """Unpooling and dilation, which spread a tensor's elements over a larger one."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor
 
 from torchpool import _operators as operators
 from torchpool._arguments import windows
-from torchpool._arguments.layout import LayoutPlan, from_operator, is_channels_last, to_operator
+from torchpool._arguments.layout import (
+    LayoutPlan,
+    check_blocks,
+    from_operator,
+    is_channels_last,
+    plan_for,
+    to_operator,
+)
 from torchpool._arguments.padding import Padding
 from torchpool._arguments.values import Sizes, check_tensor, fill_value, integer, is_sequence
-from torchpool._functions.resolve import resolve
+from torchpool._functions import Step
 
 
 def max_unpool(
@@ -24,7 +30,7 @@ def max_unpool(
     *,
     dilation: Sizes = 1,
     layout: str | None = None,
-) -> Tensor:
+) -> Step[Tensor]:
     """Puts each element of ``input`` at its index over {axes}, in a tensor of zeros.
 
     The window options are those that ``max_pool{rank}d`` was given. Index -1 writes nothing. Of
@@ -39,19 +45,24 @@ def max_unpool(
         Unless the call gives ``output_size``, a length ``m`` becomes
         ``(m - 1) * stride + dilation * (kernel_size - 1) + 1 - before - after``.
     """
-    options = kernel_size, stride, padding, dilation
-    plan, (strides, covers) = resolve(windows.unpooling, rank, input, layout, None, *options)
-    check_tensor("indices", indices)
-    # The operator compares the shapes too, but would report them in its own order.
-    if indices.dim() != plan.ndim or (plan.order is not None and indices.shape != input.shape):
-        raise ValueError(f"indices must have shape {list(input.shape)}, got {list(indices.shape)}")
-    input, indices = to_operator(input, plan.order), to_operator(indices, plan.order)
-    if output_size is None:
-        size: Sequence[int] = covered_size(input, plan.dim, list(strides), list(covers))
-    else:
-        size = _stated_size(output_size, plan)
-    output = operators.unpool(input, indices, size, plan.dim, plan.channels_last)
-    return from_operator(output, plan.order)
+    plan = plan_for(input, rank, layout, None)
+    strides, covers = windows.unpooling(plan, kernel_size, stride, padding, dilation)
+    stated = None if output_size is None else _stated_size(output_size, plan)
+
+    def step(input: Tensor, indices: Tensor) -> Tensor:
+        check_blocks(input, plan)
+        check_tensor("indices", indices)
+        # The operator compares the shapes too, but would report them in its own order.
+        if indices.dim() != plan.ndim or (plan.order is not None and indices.shape != input.shape):
+            raise ValueError(
+                f"indices must have shape {list(input.shape)}, got {list(indices.shape)}"
+            )
+        input, indices = to_operator(input, plan.order), to_operator(indices, plan.order)
+        size = stated or covered_size(input, plan.dim, list(strides), list(covers))
+        output = operators.unpool(input, indices, size, plan.dim, plan.channels_last)
+        return from_operator(output, plan.order)
+
+    return step
 
 
 def covered_size(input: Tensor, dim: int, strides: list[int], covers: list[int]) -> list[int]:
