@@ -6,8 +6,9 @@ from torch import Size, Tensor
 
 from torchpool._arguments.windows import pooled_size
 from torchpool._extension import C
+from torchpool._operators import axes
 from torchpool._operators.derivative import Derivative, Options
-from torchpool._operators.registration import linear, primitive
+from torchpool._operators.registration import declare, declare_linear
 
 
 class GatherTaps(Derivative):
@@ -68,12 +69,12 @@ class Dilate(Derivative):
 
 def _record_max_pool(arguments: Options) -> Any:
     values, taps = C.max_pool_with_taps(*arguments)
-    return MaxPool.record(values, arguments[0], arguments[1:-1], taps)
+    return MaxPool.record(values, arguments[0], arguments[1:-1], (taps,))
 
 
 def _record_max_pool_with_taps(arguments: Options) -> Any:
     values, taps = C.max_pool_with_taps(*arguments)
-    return MaxPool.record(values, arguments[0], arguments[1:-1], taps), taps
+    return MaxPool.record(values, arguments[0], arguments[1:-1], (taps,)), taps
 
 
 def _record_taps_to_indices(arguments: Options) -> Any:
@@ -84,13 +85,17 @@ def _record_dilate(arguments: Options) -> Any:
     return Dilate.record(C.dilate(*arguments), arguments[0], arguments[1:])
 
 
-max_pool = primitive("max_pool", _record_max_pool)
-max_pool_with_taps = primitive("max_pool_with_taps", _record_max_pool_with_taps)
-gather_taps = linear("gather_taps", GatherTaps)
-scatter_taps = linear("scatter_taps", ScatterTaps)
-taps_to_indices = primitive("taps_to_indices", _record_taps_to_indices)
-avg_pool = linear("avg_pool", AvgPool)
-avg_pool_transpose = linear("avg_pool_transpose", AvgPoolTranspose)
-unpool = linear("unpool", Unpool)
-unpool_transpose = linear("unpool_transpose", UnpoolTranspose)
-dilate = primitive("dilate", _record_dilate)
+max_pool = declare("max_pool", axes.WINDOWS, _record_max_pool)
+max_pool_with_taps = declare(
+    "max_pool_with_taps", axes.WINDOWS, _record_max_pool_with_taps, results=2
+)
+gather_taps = declare_linear("gather_taps", axes.WINDOWS, GatherTaps, tensors=2)
+scatter_taps = declare_linear("scatter_taps", axes.SIZE_THEN_DIM, ScatterTaps, tensors=2)
+taps_to_indices = declare("taps_to_indices", axes.SIZE_THEN_DIM, _record_taps_to_indices)
+avg_pool = declare_linear("avg_pool", axes.WINDOWS, AvgPool)
+avg_pool_transpose = declare_linear("avg_pool_transpose", axes.SIZE_THEN_DIM, AvgPoolTranspose)
+unpool = declare_linear("unpool", axes.SIZE_THEN_DIM, Unpool, tensors=2)
+unpool_transpose = declare_linear(
+    "unpool_transpose", axes.RANK_THEN_DIM, UnpoolTranspose, tensors=2
+)
+dilate = declare("dilate", axes.STRIDES, _record_dilate)

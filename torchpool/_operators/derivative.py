@@ -20,8 +20,8 @@ class Derivative(Function):
     It runs as the operator's Autograd kernel, so like a built-in formula it sees one level of a
     torch.func transform at a time, and works wherever the operator is called from.
 
-    Both maps take the operator's `options`, its arguments that are not tensors, and then the taps
-    or indices that it `saved`, if any.
+    Both maps take the operator's `options`, its arguments that are not tensors, and then the
+    tensors that it `saved`, such as taps or indices.
     """
 
     @staticmethod
@@ -36,7 +36,7 @@ class Derivative(Function):
 
     @classmethod
     def record(
-        cls, output: Tensor, input: Tensor, options: Options, saved: Tensor | None = None
+        cls, output: Tensor, input: Tensor, options: Options, saved: tuple[Tensor, ...] = ()
     ) -> Any:
         """Links `output` to `input`.
 
@@ -51,11 +51,11 @@ class Derivative(Function):
         return super(Function, cls).apply(input, call)  # type: ignore[misc]
 
     @staticmethod
-    def forward(ctx: Any, input: Tensor, call: tuple[Any, Tensor, Options, Tensor | None]) -> Any:
+    def forward(ctx: Any, input: Tensor, call: tuple[Any, ...]) -> Any:
         cls, output, options, saved = call
-        if saved is not None:
-            ctx.save_for_backward(saved)
-            ctx.save_for_forward(saved)
+        if saved:
+            ctx.save_for_backward(*saved)
+            ctx.save_for_forward(*saved)
         ctx.call = cls.pull_back, input.shape, options
         return output
 

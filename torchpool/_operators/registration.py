@@ -14,6 +14,7 @@ from torch.compiler import is_dynamo_compiling
 from torchpool._extension import C
 from torchpool._formulations import reroute
 from torchpool._operators import sharding
+from torchpool._operators.axes import Axes
 from torchpool._operators.derivative import Derivative, Options
 
 Operator = Callable[..., Any]
@@ -21,15 +22,16 @@ Operator = Callable[..., Any]
 _library = torch.library.Library("torchpool", "FRAGMENT")
 
 
-def _overload(name: str) -> Any:
-    return getattr(torch.ops.torchpool, f"_{name}").default
+def declare(
+    name: str, axes: Axes, record: Callable[[Options], Any], *, tensors: int = 1, results: int = 1
+) -> Operator:
+    """The function that calls `torch.ops.torchpool._<name>`, with the arguments of its schema.
 
-
-def primitive(name: str, record: Callable[[Options], Any]) -> Operator:
-    """The differentiable operator `name`. When autograd is watching, `record` runs it."""
+    Those are `tensors` tensors, of which only the first is differentiated, and then the options.
+    When autograd is watching, `record` is given them all, and runs the kernel and a `Derivative`.
+    """
     kernel = getattr(C, name)
-    op = _overload(name)
-    parameters = [parameter.name for parameter in op._schema.arguments]
+    op = getattr(torch.ops.torchpool, f"_{name}").default
 
     def call(*arguments: Any) -> Any:
         input = arguments[0]
@@ -41,7 +43,9 @@ def primitive(name: str, record: Callable[[Options], Any]) -> Operator:
         if torch.jit.is_tracing():  # type: ignore[attr-defined]
             if (result := reroute.for_legacy_onnx(name, arguments)) is not None:
                 return result
-            return op(*map(_record_sizes, parameters, arguments))
+            names = [parameter.name for parameter in op._schema.arguments]
+            options = map(_record_sizes, names[tensors:], arguments[tensors:])
+            return op(*arguments[:tensors], *options)
         return op(*arguments)
 
     def autograd_kernel(*arguments: Any) -> Any:
@@ -51,58 +55,54 @@ def primitive(name: str, record: Callable[[Options], Any]) -> Operator:
         sharding.register_if_needed(input)
         return record(arguments) if C.is_differentiated(input) else kernel(*arguments)
 
+    def vmap_rule(info: Any, in_dims: tuple[int | None, ...], *arguments: Any) -> tuple[Any, int]:
+        """The mapped dimension is one more batch dimension, in front."""
+        mapped = zip(arguments[:tensors], in_dims, strict=False)
+        batched = [_batch_first(tensor, dim, info.batch_size) for tensor, dim in mapped]
+        return op(*batched, *axes.behind_batch(*arguments[tensors:])), 0
+
     without_kernels = functools.partial(reroute.without_kernels, name)
     functionalize = functools.partial(reroute.functionalize, name)
     _library.impl(op, autograd_kernel, "Autograd")
     _library.impl(op, without_kernels, "CompositeExplicitAutograd")
     torch.library.register_torch_dispatch(op, FunctionalTensorMode, functionalize, lib=_library)
-    torch.library.register_vmap(op, functools.partial(_vmap, op), lib=_library)
+    torch.library.register_vmap(op, vmap_rule, lib=_library)
+    sharding.add(op, axes, tensors, results)
     return call
 
 
-def linear(name: str, derivative: type[Derivative]) -> Operator:
-    """A primitive that is its own `push_forward`."""
+def declare_linear(
+    name: str, axes: Axes, derivative: type[Derivative], *, tensors: int = 1
+) -> Operator:
+    """An operator that is its own `push_forward`. Its other tensors are saved for both passes."""
     kernel = getattr(C, name)
-    has_operand = _overload(name)._schema.arguments[1].name in ("taps", "indices")
 
     def record(arguments: Options) -> Any:
         output = kernel(*arguments)
-        if has_operand:
-            return derivative.record(output, arguments[0], arguments[2:], arguments[1])
-        return derivative.record(output, arguments[0], arguments[1:])
+        return derivative.record(output, arguments[0], arguments[tensors:], arguments[1:tensors])
 
     def push_forward(tangent: Tensor, options: Options, *saved: Tensor) -> Any:
         return call(tangent, *saved, *options)
 
-    call = primitive(name, record)
+    call = declare(name, axes, record, tensors=tensors)
     derivative.push_forward = staticmethod(push_forward)  # type: ignore[method-assign]
     return call
 
 
-def _record_sizes(name: str, value: Any) -> Any:
+def _record_sizes(name: str, option: Any) -> Any:
     """Under torch.jit.trace sizes are tensors. Records them, so that they are not frozen."""
-    if name == "divisor_override" and isinstance(value, Tensor):
-        C.trace_integer(name, value)
-        return operator.index(value)
-    if not isinstance(value, (tuple, list)):
-        return value
-    for index, size in enumerate(value):
+    if isinstance(option, Tensor):
+        C.trace_integer(name, option)
+        return operator.index(option)
+    if not isinstance(option, (tuple, list)):
+        return option
+    for index, size in enumerate(option):
         if isinstance(size, Tensor):
-            C.trace_size(name, len(value), index, size)
-    return [operator.index(size) for size in value]
+            C.trace_size(name, len(option), index, size)
+    return [operator.index(size) for size in option]
 
 
-def _vmap(op: Any, info: Any, in_dims: tuple[Any, ...], *arguments: Any) -> tuple[Any, int]:
-    """The mapped dimension is one more batch dimension, in front."""
-    batched = []
-    for parameter, value, in_dim in zip(op._schema.arguments, arguments, in_dims, strict=True):
-        if isinstance(value, Tensor) and in_dim is None:
-            value = value.expand(info.batch_size, *value.shape)
-        elif isinstance(value, Tensor):
-            value = value.movedim(in_dim, 0)
-        elif parameter.name in ("dim", "innermost") and value is not None:
-            value += 1
-        elif parameter.name == "strides":
-            value = 1, *value
-        batched.append(value)
-    return op(*batched), 0
+def _batch_first(tensor: Tensor | None, dim: int | None, batch_size: int) -> Tensor | None:
+    if tensor is None:
+        return None
+    return tensor.expand(batch_size, *tensor.shape) if dim is None else tensor.movedim(dim, 0)

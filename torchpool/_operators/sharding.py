@@ -6,8 +6,16 @@ from typing import Any
 
 import torch
 
+from torchpool._operators.axes import Axes
+
 # DTensor is slow to import, and can only turn up once the program has imported it.
 _DTENSOR = "torch.distributed.tensor"
+
+_strategies_of: dict[Any, Any] = {}
+
+
+def add(op: Any, axes: Axes, tensors: int, results: int) -> None:
+    _strategies_of[op] = functools.partial(_strategies, axes, tensors, results)
 
 
 def register_if_needed(input: torch.Tensor) -> None:
@@ -23,24 +31,18 @@ def _register() -> None:
 
     # By default DTensor caches result shapes without regard to the arguments before the first int.
     every_argument = RuntimeSchemaInfo(static_argnum=1, needs_pytree=True)
-    for name in torch.ops.torchpool:
-        op = getattr(torch.ops.torchpool, name).default
-        register_sharding(op)(functools.partial(_strategies, op))
+    for op, strategies in _strategies_of.items():
+        register_sharding(op)(strategies)
         DTensor._op_dispatcher.sharding_propagator.op_to_schema_info[op] = every_argument
 
 
-def _strategies(op: Any, *arguments: Any) -> list[tuple[list[Any], list[Any]]]:
+def _strategies(axes: Axes, tensors: int, results: int, *arguments: Any) -> list[Any]:
     from torch.distributed.tensor import Replicate, Shard
 
-    parameters = op._schema.arguments
-    named = {parameter.name: value for parameter, value in zip(parameters, arguments, strict=True)}
-    if "strides" in named:
-        free = [dim for dim, stride in enumerate(named["strides"]) if stride == 1]
-    else:
-        rank = named["rank"] if "rank" in named else len(named.get("size") or named["output_size"])
-        free = [dim for dim in range(arguments[0].ndim) if not 0 <= dim - named["dim"] < rank]
-    is_tensor = [isinstance(parameter.type, torch.TensorType) for parameter in parameters]
+    pooled = axes.dims(*arguments[tensors:])
+    free = [dim for dim in range(arguments[0].ndim) if dim not in pooled]
+    is_tensor = [place < tensors and value is not None for place, value in enumerate(arguments)]
     return [
-        ([placement] * len(op._schema.returns), [placement if t else None for t in is_tensor])
+        ([placement] * results, [placement if t else None for t in is_tensor])
         for placement in (Replicate(), *map(Shard, free))
     ]
