@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import fx
 
+from torchpool import _torch_private as torch_private
 from torchpool import functional, nn
 from torchpool._arguments import ArgumentError
 from torchpool._fuse import Model, as_written, can_unfuse, graphs_of, unfuse
@@ -115,8 +116,7 @@ def _find_operator(model: torch.nn.Module, pattern: re.Pattern[str]) -> str | No
     """Says where a recorded part of `model` calls an operator with such a name."""
     for name, module in model.named_modules():
         if isinstance(module, torch.jit.ScriptModule):
-            compiled: Any = module._c
-            methods = map(compiled._get_method, compiled._method_names())
+            methods = torch_private.script_methods(module)
             code = "".join(str(method.inlined_graph) for method in methods)
         else:
             nodes = [node for graph in graphs_of(module) for node in graph.nodes]

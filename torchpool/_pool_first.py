@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.modules import module as _global
 from torch.overrides import has_torch_function
 
 import torchpool.functional
 import torchpool.nn
+from torchpool import _torch_private as torch_private
 from torchpool._arguments.values import is_sequence
 from torchpool._extension import C
 from torchpool._switch import routed
@@ -92,18 +92,7 @@ def is_pair(first: object, second: object) -> bool:
 
 def is_watched(layer: nn.Module) -> bool:
     """Whether calling `layer` does anything but run its class's `forward`."""
-    return bool(
-        layer._forward_hooks
-        or layer._forward_pre_hooks
-        or layer._backward_hooks
-        or layer._backward_pre_hooks
-        or _global._global_forward_hooks
-        or _global._global_forward_pre_hooks
-        or _global._global_backward_hooks
-        or _global._global_backward_pre_hooks
-        or layer._compiled_call_impl is not None
-        or "forward" in vars(layer)
-    )
+    return torch_private.has_hooks_or_is_compiled(layer) or "forward" in vars(layer)
 
 
 def is_eager(input: object) -> bool:

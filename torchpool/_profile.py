@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchpool import _torch_private as torch_private
 from torchpool._arguments.layout import is_channels_last
 from torchpool._extension import C
 from torchpool._switch import routed
@@ -115,7 +116,7 @@ class _Observer:
 
     def __call__(self, name: str, arguments: list[Any], refusal: str | None) -> Any:
         name, input = name.removeprefix("aten::"), arguments[0]
-        with torch._C.DisableTorchFunction():
+        with torch_private.torch_function_disabled():
             device, stop = input.device, self._start(input.device)
             with_grad = input.requires_grad and torch.is_grad_enabled()
             labels = _labels(name, arguments, with_grad)
@@ -126,7 +127,7 @@ class _Observer:
                 self.repeats[key] = partial(_repeat, name, kept, with_grad)
 
         def finish(output: Tensor) -> None:
-            with torch._C.DisableTorchFunction():
+            with torch_private.torch_function_disabled():
                 if output.grad_fn is not None:
                     self._watch_backward(row, output.grad_fn, input.grad_fn, device)
             row.forwards += 1
@@ -163,7 +164,7 @@ class _Observer:
 
 def _labels(name: str, arguments: list[Any], with_grad: bool) -> tuple[str, ...]:
     input = arguments[0]
-    parameters = getattr(torch.ops.aten, name).default._schema.arguments
+    parameters = torch_private.parameters_of(getattr(torch.ops.aten, name).default)
     options = [
         f"{parameter.name}={_brief(value)}" if parameter.has_default_value() else _brief(value)
         for parameter, value in zip(parameters, arguments, strict=True)

@@ -1,5 +1,6 @@
 """Loads the compiled operators and gives them this machine's kernels."""
 
+import contextlib
 import importlib
 import warnings
 from pathlib import Path
@@ -29,6 +30,7 @@ if str(torch.__version__) != TORCH:
     )
 
 from torchpool import _C as C
+from torchpool import _torch_private as torch_private
 from torchpool._extension import gpus
 
 NEWEST_TESTED_TORCH = (2, 14)
@@ -49,7 +51,8 @@ if CUDA_ARCHS:
             C.use_kernels(device, _cuda_kernels)
 
     # Asking a GPU anything starts CUDA, which a process that is going to fork must not do.
-    torch.cuda._lazy_call(_serve_gpus)  # type: ignore[no-untyped-call]
+    with contextlib.suppress(torch_private.TorchChangedError):  # A call on a GPU reports it.
+        torch_private.on_cuda_start()(_serve_gpus)
 
 
 class BuildInfo(TypedDict):

@@ -8,6 +8,7 @@ import warnings
 import torch
 
 from torchpool import _build
+from torchpool import _torch_private as torch_private
 
 
 def can_run(arch: str, capability: tuple[int, int]) -> bool:
@@ -35,6 +36,7 @@ def warn_once(device: torch.device) -> None:
     if torch.version.hip:
         reason = "it has none of its own for ROCm. There is nothing to rebuild"
     elif _build.CUDA_ARCHS:
+        torch_private.on_cuda_start()  # Raises if that is why no GPU has our kernels.
         major, minor = torch.cuda.get_device_capability(device)
         reason = (
             f"it was built for {', '.join(_build.CUDA_ARCHS)}, and this GPU is sm_{major}{minor}. "

@@ -16,6 +16,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchpool import _torch_private as torch_private
 from torchpool._arguments.windows import split
 from torchpool._formulations import stock
 from torchpool._formulations.geometry import Geometry, are_static, input_like, loser, widened
@@ -46,13 +47,8 @@ def _is_cheaper_fused(g: Geometry) -> bool:
 
 def _may_change_layouts() -> bool:
     """Inductor moves tensors to channels-last for the sake of convolutions."""
-    from torch.fx.experimental.proxy_tensor import get_proxy_mode
-
-    mode: Any = get_proxy_mode()
-    convolution = torch.ops.aten.convolution.default
-    return mode is None or bool(
-        mode.tracer.graph.find_nodes(op="call_function", target=convolution)
-    )
+    graph, convolution = torch_private.graph_being_traced(), torch.ops.aten.convolution.default
+    return graph is None or bool(graph.find_nodes(op="call_function", target=convolution))
 
 
 def _fuses_taps(x: Tensor, g: Geometry) -> bool:
@@ -98,6 +94,7 @@ def scatter_taps(values: Tensor, taps: Tensor, input_size: Sequence[int], *argum
     x, taps = widened(g.enter(values)), g.enter(taps)
     if not _fuses_taps(x, g):
         return None
+    unsafe_index = torch_private.unsafe_index()
     total: Any = 0
     for steps in itertools.product(
         *[range(-(-k // s)) for k, s in zip(g.size, g.stride, strict=True)]
@@ -113,8 +110,8 @@ def scatter_taps(values: Tensor, taps: Tensor, input_size: Sequence[int], *argum
             index.append(window.clamp(0, g.outputs[end] - 1))
             tap = tap * g.size[end] + offset
         at = [*[None] * (x.dim() - g.rank), *index]
-        has_won = torch.ops.aten._unsafe_index(taps, at).int() == torch.where(holds, tap, -1).int()
-        total = total + torch.where(has_won, torch.ops.aten._unsafe_index(x, at), 0)
+        has_won = unsafe_index(taps, at).int() == torch.where(holds, tap, -1).int()
+        total = total + torch.where(has_won, unsafe_index(x, at), 0)
     return g.leave(total.to(values.dtype))
 
 

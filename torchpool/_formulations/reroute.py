@@ -2,15 +2,13 @@
 
 # mypy: allow-untyped-calls
 import functools
-import sys
 from collections.abc import Callable
-from types import FrameType
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch._subclasses.functional_tensor import FunctionalTensor
 
+from torchpool import _torch_private as torch_private
 from torchpool._arguments.values import check_tensor
 from torchpool._arguments.windows import Arguments, split
 from torchpool._extension import CUDA_ARCHS, C, gpus
@@ -18,18 +16,6 @@ from torchpool._formulations import inductor, onnx, portable, stock
 from torchpool._formulations.geometry import Geometry, widened
 
 Pool = Callable[..., Any]
-
-_ONNX_EXPORTER = "torch.onnx._internal.exporter._compat"
-_LEGACY_ONNX_EXPORTER = "torch.onnx._internal.torchscript_exporter.utils"
-_INDUCTOR = "torch._inductor.compile_fx"
-
-
-def _caller(*modules: str) -> FrameType | None:
-    """The innermost frame of one of these modules. Unlike torch's flags, it is this thread's."""
-    frame: FrameType | None = sys._getframe()
-    while frame is not None and frame.f_globals.get("__name__") not in modules:
-        frame = frame.f_back
-    return frame
 
 
 def _pool(name: str, arguments: Arguments, max_pool: Pool, avg_pool: Pool) -> Any:
@@ -80,7 +66,7 @@ def _device_average(x: Tensor, g: Geometry, include_pad: bool, override: int | N
 
 def for_legacy_onnx(name: str, arguments: Arguments) -> Any:
     """Under torch.jit.trace: the result from torch's pooling, if the legacy exporter wants that."""
-    if _caller(_LEGACY_ONNX_EXPORTER) is None:
+    if not torch_private.is_legacy_onnx_calling():
         return None
     input = arguments[0]
     if name == "taps_to_indices" and input.dtype == torch.int64:
@@ -93,7 +79,7 @@ def for_legacy_onnx(name: str, arguments: Arguments) -> Any:
     return _pool(name, arguments, onnx.legacy_max_pool, onnx.legacy_avg_pool)
 
 
-def _for_onnx(name: str, arguments: Arguments, opset: int) -> Any:
+def _for_onnx(name: str, arguments: Arguments, opset: Any) -> Any:
     if name == "unpool":
         return onnx.unpool(*arguments)
     result = _pool(name, arguments, onnx.max_pool, functools.partial(onnx.avg_pool, opset))
@@ -113,11 +99,11 @@ def functionalize(
     name: str, mode: Any, op: Any, types: Any, arguments: Arguments, keywords: Any
 ) -> Any:
     """The operator as compilers and exporters see it last, below autograd, in any grad mode."""
-    caller = _caller(_ONNX_EXPORTER, _INDUCTOR)
-    if caller is not None and isinstance(arguments[0], FunctionalTensor):
+    compiler = torch_private.calling_compiler()
+    if compiler is not None and isinstance(arguments[0], torch_private.functional_types()[1]):
         with mode:
-            if caller.f_globals["__name__"] == _ONNX_EXPORTER:
-                return _for_onnx(name, arguments, caller.f_locals["opset_version"])
+            if compiler.is_onnx:
+                return _for_onnx(name, arguments, compiler.opset)
             if lacks_kernels(arguments[0]):
                 return without_kernels(name, *arguments)
             if (result := for_inductor(name, arguments)) is not None:

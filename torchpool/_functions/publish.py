@@ -14,6 +14,7 @@ from torchpool import _help
 from torchpool._arguments import ArgumentError
 from torchpool._extension import C
 from torchpool._functions import Step
+from torchpool._torch_private import OPERATOR_CALLS
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -116,7 +117,7 @@ def _is_ours(error: Exception) -> bool:
     """Hooks and modes also run during a call, and what they raise passes through untouched."""
     *_, (innermost, _line) = traceback.walk_tb(error.__traceback__)
     module = str(innermost.f_globals.get("__name__"))
-    return module.startswith("torchpool.") or module == "torch._ops"
+    return module.startswith("torchpool.") or module == OPERATOR_CALLS
 
 
 def _mismatch(signature: inspect.Signature, args: Any, kwargs: Any) -> str | None:

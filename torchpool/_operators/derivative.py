@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import Function
-from torch.autograd.forward_ad import _set_fwd_grad_enabled
-from torch.autograd.function import _SingleLevelFunction
+
+from torchpool import _torch_private as torch_private
+from torchpool._extension import C
 
 Options = tuple[Any, ...]
 
@@ -44,9 +44,10 @@ class Derivative(Function):
         levels of a transform too.
         """
         call = cls, output, options, saved
-        if torch._C._are_functorch_transforms_active():
-            with enable_single_level_autograd_function():
-                return _single_level(cls).apply(input, call)
+        if not C.is_ordinary(input) and torch_private.are_transforms_active():
+            function, allowed = _single_level(cls)
+            with allowed():
+                return function.apply(input, call)
         # Function.apply would first look for transforms again, in Python.
         return super(Function, cls).apply(input, call)  # type: ignore[misc]
 
@@ -68,7 +69,7 @@ class Derivative(Function):
     def jvp(cls, ctx: Any, *tangents: Tensor) -> Any:
         _, _, options = ctx.call
         # Autograd turns forward mode off here, which would zero the outer jvp of a nested pair.
-        with _set_fwd_grad_enabled(True):
+        with torch_private.forward_mode_enabled():
             return cls.push_forward(tangents[0], options, *ctx.saved_tensors)
 
 
@@ -78,4 +79,5 @@ def _single_level(derivative: Any) -> Any:
     rules = {
         rule: staticmethod(getattr(derivative, rule)) for rule in ("forward", "backward", "jvp")
     }
-    return type(derivative.__name__, (_SingleLevelFunction,), rules)
+    base, allowed = torch_private.single_level_autograd()
+    return type(derivative.__name__, (base,), rules), allowed

@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._subclasses.functional_tensor import FunctionalTensorMode
 from torch.compiler import is_dynamo_compiling
 
+from torchpool import _torch_private as torch_private
 from torchpool._extension import C
 from torchpool._formulations import reroute
 from torchpool._operators import sharding
@@ -20,6 +20,10 @@ from torchpool._operators.derivative import Derivative, Options
 Operator = Callable[..., Any]
 
 _library = torch.library.Library("torchpool", "FRAGMENT")
+try:
+    _functional_mode: Any = torch_private.functional_types()[0]
+except torch_private.TorchChangedError:
+    _functional_mode = None
 
 
 def declare(
@@ -43,13 +47,15 @@ def declare(
         if torch.jit.is_tracing():  # type: ignore[attr-defined]
             if (result := reroute.for_legacy_onnx(name, arguments)) is not None:
                 return result
-            names = [parameter.name for parameter in op._schema.arguments]
+            names = [parameter.name for parameter in torch_private.parameters_of(op)]
             options = map(_record_sizes, names[tensors:], arguments[tensors:])
             return op(*arguments[:tensors], *options)
         return op(*arguments)
 
     def autograd_kernel(*arguments: Any) -> Any:
         input = arguments[0]
+        if _functional_mode is None and torch_private.calling_compiler():
+            torch_private.functional_types()  # Raises, now that it matters.
         if reroute.lacks_kernels(input):
             return without_kernels(*arguments)
         sharding.register_if_needed(input)
@@ -65,7 +71,8 @@ def declare(
     functionalize = functools.partial(reroute.functionalize, name)
     _library.impl(op, autograd_kernel, "Autograd")
     _library.impl(op, without_kernels, "CompositeExplicitAutograd")
-    torch.library.register_torch_dispatch(op, FunctionalTensorMode, functionalize, lib=_library)
+    if _functional_mode is not None:
+        torch.library.register_torch_dispatch(op, _functional_mode, functionalize, lib=_library)
     torch.library.register_vmap(op, vmap_rule, lib=_library)
     sharding.add(op, axes, tensors, results)
     return call

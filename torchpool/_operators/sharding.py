@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from torchpool import _torch_private as torch_private
 from torchpool._operators.axes import Axes
 
 # DTensor is slow to import, and can only turn up once the program has imported it.
@@ -25,15 +26,8 @@ def register_if_needed(input: torch.Tensor) -> None:
 
 @functools.cache
 def _register() -> None:
-    from torch.distributed.tensor import DTensor
-    from torch.distributed.tensor._op_schema import RuntimeSchemaInfo
-    from torch.distributed.tensor.experimental import register_sharding
-
-    # By default DTensor caches result shapes without regard to the arguments before the first int.
-    every_argument = RuntimeSchemaInfo(static_argnum=1, needs_pytree=True)
     for op, strategies in _strategies_of.items():
-        register_sharding(op)(strategies)
-        DTensor._op_dispatcher.sharding_propagator.op_to_schema_info[op] = every_argument
+        torch_private.register_sharding(op, strategies)
 
 
 def _strategies(axes: Axes, tensors: int, results: int, *arguments: Any) -> list[Any]:
