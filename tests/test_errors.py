@@ -5,6 +5,7 @@ import re
 import pytest
 import torch
 from torch._subclasses import FakeTensorMode
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import torchpool
 import torchpool.functional as P
@@ -165,6 +166,17 @@ def test_errors_in_a_hook_pass_through():
     hooks = torch.autograd.graph.saved_tensors_hooks(pack, pack)
     with hooks, pytest.raises(ValueError) as raised:
         P.max_pool2d(X.clone().requires_grad_(), 2)
+    assert raised.value is error
+
+
+@pytest.mark.parametrize("error", [ValueError("from the mode"), TypeError("from the mode")])
+def test_errors_in_a_mode_pass_through(error):
+    class Refusing(TorchDispatchMode):
+        def __torch_dispatch__(self, *_arguments, **_keywords):
+            raise error
+
+    with Refusing(), pytest.raises(type(error)) as raised:
+        P.max_pool2d(X, 2)
     assert raised.value is error
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from torchpool._arguments import WrongType, WrongValue
 from torchpool._arguments.values import check_tensor
 
 Order = tuple[int, ...] | None
@@ -28,7 +29,7 @@ class LayoutPlan(NamedTuple):
 def check_blocks(input: Tensor, plan: LayoutPlan) -> None:
     for dim, length in plan.blocks:
         if input.shape[dim] != length:
-            raise ValueError(
+            raise WrongValue(
                 f"layout {plan.layout!r} needs length {length} in dimension {dim} of input, "
                 f"got shape {tuple(input.shape)}"
             )
@@ -73,17 +74,17 @@ def plan_layout(
     if layout is not None:
         names = _dimension_names("layout", layout, axes)
         if len(names) != ndim:
-            raise ValueError(f"layout {layout!r} names {len(names)} dimensions, input has {ndim}")
+            raise WrongValue(f"layout {layout!r} names {len(names)} dimensions, input has {ndim}")
     elif ndim - rank in (1, 2):
         names = ["N", "C", *axes][-ndim:]
     else:
-        raise ValueError(
+        raise WrongValue(
             f"input must have {rank + 1} or {rank + 2} dimensions unless layout names them, "
             f"got {ndim}"
         )
     out_names = names if out_layout is None else _dimension_names("out_layout", out_layout, axes)
     if sorted(out_names) != sorted(names):
-        raise ValueError(
+        raise WrongValue(
             f"out_layout must be a permutation of {''.join(names)!r}, got {out_layout!r}"
         )
 
@@ -112,7 +113,7 @@ def _positions(wanted: list[str], names: list[str]) -> tuple[int, ...]:
 def _dimension_names(argument: str, layout: str, axes: list[str]) -> list[str]:
     """For example N, C, H, W and 16c."""
     if not isinstance(layout, str):
-        raise TypeError(f"{argument} must be a string or None, got {layout!r}")
+        raise WrongType(f"{argument} must be a string or None, got {layout!r}")
     all_small = all(letter in ascii_lowercase for letter in layout)
     names, number = [], ""
     for letter in (layout.upper() if all_small else layout).replace("L", "W").replace("l", "w"):
@@ -137,4 +138,4 @@ def _dimension_names(argument: str, layout: str, axes: list[str]) -> list[str]:
         problem = "name the axis of each block"
     else:
         return names
-    raise ValueError(f"{argument} must {problem}, got {layout!r}")
+    raise WrongValue(f"{argument} must {problem}, got {layout!r}")

@@ -5,6 +5,7 @@ from typing import Any, SupportsIndex, TypeAlias
 
 from torch import Tensor
 
+from torchpool._arguments import WrongType, WrongValue
 from torchpool._arguments.values import Sizes, integer, is_sequence
 
 Padding: TypeAlias = str | SupportsIndex | Sequence[Sizes]
@@ -22,14 +23,14 @@ def parse_padding(
         if name in _SAME_MODES:
             return _SAME_MODES[name], ()
         if name != "valid":
-            raise ValueError(
+            raise WrongValue(
                 "padding must be 'valid', 'same', 'same_upper' or 'same_lower' if it is a string, "
                 f"got {padding!r}"
             )
         padding = 0
     if not is_sequence(padding):
         if padding is None or isinstance(padding, float):
-            raise TypeError(_forms(padding, len(pooled), ndim))
+            raise WrongType(_forms(padding, len(pooled), ndim))
         return mode, (integer("padding", padding),) * (2 * len(pooled))
     return mode, sum(_axis_pairs(padding, pooled, ndim), ())
 
@@ -52,7 +53,7 @@ def _pair(item: Any) -> tuple[int, int]:
         both = integer("padding", item)
         return both, both
     if len(item) != 2:
-        raise ValueError(f"each pair in padding must be (before, after), got {item!r}")
+        raise WrongValue(f"each pair in padding must be (before, after), got {item!r}")
     return integer("padding", item[0]), integer("padding", item[1])
 
 
@@ -67,20 +68,20 @@ def _axis_pairs(padding: Any, pooled: tuple[int, ...], ndim: int) -> list[tuple[
     nested = [_is_pair(item) for item in padding]
     if len(pairs) == ndim and all(nested):
         if any(pair != (0, 0) for dim, pair in enumerate(pairs) if dim not in pooled):
-            raise ValueError(
+            raise WrongValue(
                 f"padding must be (0, 0) for batch and channel dimensions, got {padding!r}"
             )
         return [pairs[dim] for dim in pooled]
     if len(pairs) == 2 * rank and not any(nested):
         if rank == 1:
             return [(pairs[0][0], pairs[1][0])]
-        raise ValueError(
+        raise WrongValue(
             f"padding {padding!r} is ambiguous, because libraries order {2 * rank} ints "
             f"differently. Give (before, after) for each axis: {padding_pairs(padding, 'paddle')} "
             f"for Paddle's order, {padding_pairs(padding, 'onnx')} for TVM's and ONNX's, "
             f"{padding_pairs(padding, 'torch')} for F.pad's. padding_pairs(flat, order) makes these"
         )
-    raise ValueError(_forms(padding, rank, ndim))
+    raise WrongValue(_forms(padding, rank, ndim))
 
 
 def padding_pairs(flat: Sequence[SupportsIndex], order: str) -> tuple[tuple[int, int], ...]:
@@ -92,16 +93,16 @@ def padding_pairs(flat: Sequence[SupportsIndex], order: str) -> tuple[tuple[int,
             bottom, right), or ``"torch"`` (``F.pad``'s left, right, top, bottom).
     """
     if not is_sequence(flat):
-        raise TypeError(f"flat must be a sequence of ints, got {flat!r}")
+        raise WrongType(f"flat must be a sequence of ints, got {flat!r}")
     if not isinstance(order, str):
-        raise TypeError(f"order must be a string, got {order!r}")
+        raise WrongType(f"order must be a string, got {order!r}")
     sides = [integer("flat", side) for side in flat]
     if len(sides) not in (2, 4, 6):
-        raise ValueError(f"flat must hold 2, 4 or 6 ints, got {flat!r}")
+        raise WrongValue(f"flat must hold 2, 4 or 6 ints, got {flat!r}")
     rank = len(sides) // 2
     if order.lower() in ("tvm", "onnx"):
         return tuple(zip(sides[:rank], sides[rank:], strict=True))
     if order.lower() not in ("paddle", "torch"):
-        raise ValueError(f"order must be 'paddle', 'tvm', 'onnx' or 'torch', got {order!r}")
+        raise WrongValue(f"order must be 'paddle', 'tvm', 'onnx' or 'torch', got {order!r}")
     pairs = tuple(zip(sides[::2], sides[1::2], strict=True))
     return pairs if order.lower() == "paddle" else pairs[::-1]

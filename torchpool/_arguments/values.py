@@ -9,18 +9,20 @@ import torch
 from torch import SymInt, Tensor
 from torch.compiler import is_dynamo_compiling
 
+from torchpool._arguments import WrongType, WrongValue
+
 Sizes: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 OutputSize: TypeAlias = SupportsIndex | Sequence[SupportsIndex | None] | None
 
 
 def check_tensor(name: str, value: object) -> None:
     if not isinstance(value, Tensor):
-        raise TypeError(f"{name} must be a Tensor, got {type(value).__name__}")
+        raise WrongType(f"{name} must be a Tensor, got {type(value).__name__}")
     if value.layout is not torch.strided or value.is_nested:
         kind = "a nested one" if value.is_nested else value.layout
-        raise TypeError(f"{name} must be a dense, strided Tensor, got {kind}")
+        raise WrongType(f"{name} must be a dense, strided Tensor, got {kind}")
     if value.is_quantized:
-        raise TypeError(f"{name} must not be quantized, got {value.dtype}")
+        raise WrongType(f"{name} must not be quantized, got {value.dtype}")
 
 
 def flag(name: str, value: Any) -> bool:
@@ -28,7 +30,7 @@ def flag(name: str, value: Any) -> bool:
         return value
     if not is_sequence(value) and value in (0, 1):
         return bool(value)
-    raise TypeError(f"{name} must be a bool, got {value!r}")
+    raise WrongType(f"{name} must be a bool, got {value!r}")
 
 
 def integer(name: str, value: Any) -> int:
@@ -37,19 +39,19 @@ def integer(name: str, value: Any) -> int:
         if isinstance(value, SymInt):
             return value  # type: ignore[return-value]
         if isinstance(value, bool) or (isinstance(value, Tensor) and value.dtype is torch.bool):
-            raise TypeError(f"{name} takes integers, got {value!r}")
+            raise WrongType(f"{name} takes integers, got {value!r}")
         if is_dynamo_compiling() and _is_integer_array(value):
             return int(value)  # Dynamo in torch 2.11 cannot trace operator.index of these.
         try:
             number = operator.index(value)
         except TypeError:
-            raise TypeError(f"{name} takes integers, got {value!r}") from None
+            raise WrongType(f"{name} takes integers, got {value!r}") from None
         if isinstance(value, Tensor) and torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
             return value  # type: ignore[return-value]
         value = number
     # To Dynamo a symbolic size is an int too, and comparing it would add a guard.
     if not is_dynamo_compiling() and not -(2**63) <= value < 2**63:
-        raise ValueError(f"{name} takes integers that fit in 64 bits, got {value}")
+        raise WrongValue(f"{name} takes integers that fit in 64 bits, got {value}")
     return value  # type: ignore[no-any-return]
 
 
@@ -77,7 +79,7 @@ def per_axis(name: str, value: Any, rank: int) -> tuple[Any, ...]:
         return tuple(value)
     if len(value) == 1:
         return (value[0],) * rank
-    raise ValueError(f"{name} must be one int or a sequence of {rank}, got {value!r}")
+    raise WrongValue(f"{name} must be one int or a sequence of {rank}, got {value!r}")
 
 
 def sizes(name: str, value: Any, rank: int) -> tuple[int, ...]:
@@ -96,4 +98,4 @@ def fill_value(name: str, value: Any, is_floating: bool) -> int | float:
         return float(value)
     if isinstance(value, (int, SymInt)):
         return integer(name, int(value) if isinstance(value, bool) else value)
-    raise TypeError(f"{name} must be a real number that needs no gradient, got {value!r}")
+    raise WrongType(f"{name} must be a real number that needs no gradient, got {value!r}")

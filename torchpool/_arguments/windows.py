@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from torch import Size
 
+from torchpool._arguments import WrongValue
 from torchpool._arguments.layout import LayoutPlan
 from torchpool._arguments.padding import parse_padding
 from torchpool._arguments.values import flag, integer, is_sequence, per_axis, sizes
@@ -81,7 +82,7 @@ def unpooling(
     for (name, low, high), values in zip(_LIMITS, stated, strict=True):
         for value in values:
             if not low <= value <= high:
-                raise ValueError(f"{name} must be between {low} and {high}, got {value}")
+                raise WrongValue(f"{name} must be between {low} and {high}, got {value}")
     covers = [span - b - a for span, b, a in zip(spans, *windows.sides(), strict=False)]
     return windows.stride, tuple(covers)
 
@@ -101,5 +102,5 @@ def _adaptive_length(value: Any) -> int:
         return KEEP_LENGTH
     length = integer("output_size", value)
     if type(length) is int and length < 0:
-        raise ValueError(f"output_size must be None or at least 0, got {length}")
+        raise WrongValue(f"output_size must be None or at least 0, got {length}")
     return length

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from torchpool import _operators as operators
-from torchpool._arguments import windows
+from torchpool._arguments import WrongType, WrongValue, windows
 from torchpool._arguments.layout import (
     LayoutPlan,
     check_blocks,
@@ -153,15 +153,15 @@ def _check_operands(grad_output: Tensor, input: Tensor, plan: LayoutPlan) -> Non
     check_blocks(input, plan)
     check_tensor("grad_output", grad_output)
     if not input.is_floating_point():
-        raise TypeError(f"input must have a floating type to have a gradient, got {input.dtype}")
+        raise WrongType(f"input must have a floating type to have a gradient, got {input.dtype}")
     if grad_output.dtype != input.dtype:
-        raise TypeError(f"grad_output must have type {input.dtype}, got {grad_output.dtype}")
+        raise WrongType(f"grad_output must have type {input.dtype}, got {grad_output.dtype}")
     if grad_output.device != input.device:
-        raise ValueError(f"grad_output must be on {input.device}, got {grad_output.device}")
+        raise WrongValue(f"grad_output must be on {input.device}, got {grad_output.device}")
     if grad_output.dim() != plan.ndim or (
         _batch_shape(grad_output, plan.out_order, plan) != _batch_shape(input, plan.order, plan)
     ):
-        raise ValueError(
+        raise WrongValue(
             f"grad_output must have the batch and channel lengths of input, {tuple(input.shape)}, "
             f"got shape {tuple(grad_output.shape)}"
         )
@@ -178,12 +178,15 @@ def _check_lengths(
     """The operators check these too, but after the forward pass and in their own order."""
     if is_dynamo_compiling() or not C.is_ordinary(input):
         return
-    axes = C.resolve_windows(to_operator(input, plan.order), *windows.split(arguments)[0])
+    try:
+        axes = C.resolve_windows(to_operator(input, plan.order), *windows.split(arguments)[0])
+    except ValueError as error:
+        raise WrongValue(*error.args) from None
     given, shape = list(grad_output.shape), list(grad_output.shape)
     for dim, (length, _before, _after) in zip(plan.out_pooled, axes, strict=True):
         shape[dim] = length
     if given != shape:
-        raise ValueError(f"grad_output must have shape {shape}, got {given}")
+        raise WrongValue(f"grad_output must have shape {shape}, got {given}")
 
 
 def _max_grad(grad_output: Tensor, input: Tensor, plan: LayoutPlan, arguments: Arguments) -> Tensor:

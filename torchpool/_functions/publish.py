@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import traceback
 from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec, TypeVar, get_args
 
@@ -11,10 +10,9 @@ from torch.compiler import is_dynamo_compiling
 from torch.overrides import handle_torch_function, has_torch_function
 
 from torchpool import _help
-from torchpool._arguments import ArgumentError
+from torchpool._arguments import ArgumentError, WrongType, WrongValue
 from torchpool._extension import C
 from torchpool._functions import Step
-from torchpool._torch_private import OPERATOR_CALLS
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -22,7 +20,6 @@ Ranks = tuple[R, R, R]
 Names = tuple[str, ...]
 
 _MOST_STEPS = 256
-_RAISED_AS: dict[type, type[Exception]] = {ValueError: ArgumentError, TypeError: TypeError}
 
 
 def without_step(body: Callable[P, R]) -> Callable[P, R]:
@@ -81,11 +78,14 @@ def _publish(
             if count == 1 and is_positional:  # Unpacking would show in the time of a tiny call.
                 return step(args[0])
             return step(*_tensors(step_takes, args, kwargs))
-        except (ValueError, TypeError) as error:
-            if type(error) not in _RAISED_AS or not _is_ours(error):
-                raise
-            problem = _mismatch(signature, args, kwargs) or error
-            raise _RAISED_AS[type(error)](f"{name}: {problem}") from None
+        except WrongValue as error:
+            raise ArgumentError(f"{name}: {error}") from None
+        except WrongType as error:
+            raise TypeError(f"{name}: {error}") from None
+        except TypeError:
+            if problem := _mismatch(signature, args, kwargs):
+                raise TypeError(f"{name}: {problem}") from None
+            raise
 
     function.__signature__ = signature  # type: ignore[attr-defined]
     function.__annotations__ = dict(list(body.__annotations__.items())[len(bound) :])
@@ -111,13 +111,6 @@ def _remember(steps: dict[bytes | None, Step[R]], key: bytes | None, step: Step[
             steps.clear()
         steps[key] = step
     return step
-
-
-def _is_ours(error: Exception) -> bool:
-    """Hooks and modes also run during a call, and what they raise passes through untouched."""
-    *_, (innermost, _line) = traceback.walk_tb(error.__traceback__)
-    module = str(innermost.f_globals.get("__name__"))
-    return module.startswith("torchpool.") or module == OPERATOR_CALLS
 
 
 def _mismatch(signature: inspect.Signature, args: Any, kwargs: Any) -> str | None:

@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor
 
 from torchpool import _operators as operators
-from torchpool._arguments import windows
+from torchpool._arguments import WrongValue, windows
 from torchpool._arguments.layout import (
     LayoutPlan,
     check_blocks,
@@ -47,6 +47,8 @@ def max_unpool(
     """
     plan = plan_for(input, rank, layout, None)
     strides, covers = windows.unpooling(plan, kernel_size, stride, padding, dilation)
+    if output_size is None and not covers:
+        raise WrongValue("output_size is required with 'same' padding, got None")
     stated = None if output_size is None else _stated_size(output_size, plan)
 
     def step(input: Tensor, indices: Tensor) -> Tensor:
@@ -54,7 +56,7 @@ def max_unpool(
         check_tensor("indices", indices)
         # The operator compares the shapes too, but would report them in its own order.
         if indices.dim() != plan.ndim or (plan.order is not None and indices.shape != input.shape):
-            raise ValueError(
+            raise WrongValue(
                 f"indices must have shape {list(input.shape)}, got {list(indices.shape)}"
             )
         input, indices = to_operator(input, plan.order), to_operator(indices, plan.order)
@@ -67,8 +69,6 @@ def max_unpool(
 
 def covered_size(input: Tensor, dim: int, strides: list[int], covers: list[int]) -> list[int]:
     """The shortest lengths that pool to those of `input`. Scriptable."""
-    if len(covers) == 0:
-        raise ValueError("output_size is required with 'same' padding, got None")
     return [(input.size(dim + a) - 1) * strides[a] + covers[a] for a in range(len(strides))]
 
 
@@ -89,7 +89,7 @@ def _stated_size(output_size: Any, plan: LayoutPlan) -> list[int]:
     listed = output_size if is_sequence(output_size) else [output_size]
     positions = size_positions(len(listed), list(plan.pooled), plan.ndim, plan.layout is not None)
     if not positions:
-        raise ValueError(
+        raise WrongValue(
             f"output_size must have {len(plan.pooled)} or {plan.ndim} elements, got {output_size!r}"
         )
     return [integer("output_size", listed[position]) for position in positions]

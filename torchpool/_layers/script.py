@@ -59,6 +59,8 @@ def max_unpool(
     rank, ndim = len(strides), input.dim()
     dim = _first_pooled_dim(input, rank)
     if output_size is None:
+        if len(covers) == 0:
+            raise ValueError("output_size is required with 'same' padding, got None")
         size = covered_size(input, dim, strides, covers)
     else:
         positions = size_positions(len(output_size), list(range(dim, ndim)), ndim, False)

@@ -3,6 +3,7 @@
 # mypy: allow-untyped-calls
 import functools
 import operator
+import traceback
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from torchpool import _torch_private as torch_private
+from torchpool._arguments import WrongType, WrongValue
 from torchpool._extension import C
 from torchpool._formulations import reroute
 from torchpool._operators import sharding
@@ -18,6 +20,8 @@ from torchpool._operators.axes import Axes
 from torchpool._operators.derivative import Derivative, Options
 
 Operator = Callable[..., Any]
+
+_REFUSALS: dict[type, type[Exception]] = {ValueError: WrongValue, TypeError: WrongType}
 
 _library = torch.library.Library("torchpool", "FRAGMENT")
 try:
@@ -38,19 +42,25 @@ def declare(
     op = getattr(torch.ops.torchpool, f"_{name}").default
 
     def call(*arguments: Any) -> Any:
+        if is_dynamo_compiling():
+            return op(*arguments)
         input = arguments[0]
-        # What `op` would come to, without two trips between Python and the dispatcher.
-        if not is_dynamo_compiling() and C.is_ordinary(input):
-            return record(arguments) if C.is_differentiated(input) else kernel(*arguments)
-        if not is_dynamo_compiling():
+        try:
+            # What `op` would come to, without two trips between Python and the dispatcher.
+            if C.is_ordinary(input):
+                return record(arguments) if C.is_differentiated(input) else kernel(*arguments)
             sharding.register_if_needed(input)
-        if torch.jit.is_tracing():  # type: ignore[attr-defined]
+            if not torch.jit.is_tracing():  # type: ignore[attr-defined]
+                return op(*arguments)
             if (result := reroute.for_legacy_onnx(name, arguments)) is not None:
                 return result
             names = [parameter.name for parameter in torch_private.parameters_of(op)]
             options = map(_record_sizes, names[tensors:], arguments[tensors:])
             return op(*arguments[:tensors], *options)
-        return op(*arguments)
+        except (ValueError, TypeError) as error:
+            if type(error) not in _REFUSALS or not _is_from_operator(error):
+                raise
+            raise _REFUSALS[type(error)](*error.args) from None
 
     def autograd_kernel(*arguments: Any) -> Any:
         input = arguments[0]
@@ -94,6 +104,16 @@ def declare_linear(
     call = declare(name, axes, record, tensors=tensors)
     derivative.push_forward = staticmethod(push_forward)  # type: ignore[method-assign]
     return call
+
+
+def _is_from_operator(error: Exception) -> bool:
+    """A compiled check can raise only Python's own types, as can a hook or mode during the call.
+
+    It has no frame, though, so its error starts in ours, or in that of `torch.ops`.
+    """
+    *_, (innermost, _line) = traceback.walk_tb(error.__traceback__)
+    module = str(innermost.f_globals.get("__name__"))
+    return module.startswith("torchpool.") or module == torch_private.OPERATOR_CALLS
 
 
 def _record_sizes(name: str, option: Any) -> Any:
