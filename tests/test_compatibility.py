@@ -49,3 +49,25 @@ def test_pickled_layers():
         x = torch.randn([6] * (rank + 2))
         operands = (x, torch.randint(6, x.shape)) if family == "max_unpool" else (x,)
         assert_equal(layer(*operands), function(family, rank)(*operands, **options))
+
+
+# What a pickle of a function, a method, an error or a report can name.
+PICKLED_NAMES = {
+    "_arguments": "ArgumentError",
+    "_convert": "convert revert",
+    "_extension": "build_info BuildInfo",
+    "_fuse": "fuse new_fused",
+    "_layer_bases": "Layer Layer.forward Layer.extra_repr",
+    "_layers": "MaxUnpool.forward AvgPool.__init__ _SlidingExtreme.__init__",
+    "_pool_first": "pool_first",
+    "_profile": "profile Report _Row",
+    "_switch": "enable disable",
+    "_timing": "Seconds",
+}
+
+
+@pytest.mark.parametrize("module", PICKLED_NAMES)
+def test_names_that_pickles_hold(module):
+    for name in PICKLED_NAMES[module].split():
+        stored = b"\x80\x04c" + f"torchpool.{module}\n{name}\n.".encode()
+        assert pickle.loads(stored).__qualname__ == name

@@ -1,9 +1,12 @@
 """The public surface, importing, typing and the command lines."""
 
 import inspect
+import pydoc
+import re
 import shutil
 import subprocess
 import sys
+import typing
 from pathlib import Path
 
 import pytest
@@ -47,6 +50,37 @@ def test_signatures(family):
         parameters = inspect.signature(function(family, rank)).parameters.values()
         bare = inspect.Signature([p.replace(annotation=p.empty) for p in parameters])
         assert str(bare) == f"({SIGNATURES[family]})"
+
+
+def public_callables():
+    members = [getattr(m, name) for m in (torchpool, P, torchpool.nn) for name in m.__all__]
+    return [member for member in members if callable(member)]
+
+
+@pytest.mark.parametrize("member", public_callables(), ids=lambda member: member.__name__)
+def test_help_shows_short_annotations_and_type_hints_are_real(member):
+    signature = inspect.signature(member)
+    assert not re.search(r"Union|Optional|['~]|\w\.\w", str(signature)), signature
+    shown = pydoc.render_doc(member, renderer=pydoc.plaintext)
+    assert all(str(parameter) in shown for parameter in signature.parameters.values())
+    hints = typing.get_type_hints(member.__init__ if isinstance(member, type) else member)
+    assert hints.keys() == {*signature.parameters, "return"}
+    assert not any(isinstance(hint, str) for hint in hints.values())
+
+
+def test_annotations_go_by_their_aliases():
+    window = "kernel_size: Sizes, stride: Sizes | None = None, padding: Padding = 0, "
+    assert str(inspect.signature(P.max_pool2d)).startswith(f"(input: Tensor, {window}")
+    assert str(inspect.signature(P.max_pool2d)).endswith("-> Tensor | tuple[Tensor, Tensor]")
+    assert str(inspect.signature(torchpool.nn.AvgPool3d)).startswith(f"({window}")
+    assert "output_size: OutputSize" in str(inspect.signature(P.adaptive_avg_pool1d))
+    assert typing.get_type_hints(P.max_unpool2d)["return"] is torch.Tensor
+
+
+def test_the_package_docstring_says_where_to_start():
+    assert all(
+        name in torchpool.__doc__ for name in set(torchpool.__all__) - {"__version__", "build_info"}
+    )
 
 
 def test_nothing_else_is_public():

@@ -1,6 +1,24 @@
-"""Fast, deterministic, drop-in pooling for PyTorch."""
+"""Fast, deterministic, drop-in pooling for PyTorch.
 
-from torchpool import functional, nn
+To speed up a program as it is:
+    profile(function, *args)   reports what there is to gain
+    enable(), disable()        run torch's own pooling calls on our kernels, or stop
+    convert(model)             switches one model's pooling layers to ours
+    fuse(model)                pools before an activation, where the result is the same
+    revert(model)              undoes convert and fuse
+
+To write new code:
+    torchpool.nn               layers, such as MaxPool2d
+    torchpool.functional       functions, such as max_pool2d
+
+Those take torch's arguments, and add "same" and uneven padding, named layouts and more.
+``python -m torchpool`` checks and times this build. Names with a leading underscore are private.
+
+A call goes from _layers to _functions, which applies the rules of _arguments and calls _operators.
+Those run the kernels that _extension has loaded or, where they cannot, _formulations.
+"""
+
+from torchpool import _help, functional, nn
 from torchpool._convert import convert, revert
 from torchpool._extension import VERSION as __version__
 from torchpool._extension import build_info
@@ -20,3 +38,5 @@ __all__ = [
     "profile",
     "revert",
 ]
+
+_help.shorten_signatures(build_info, convert, disable, enable, fuse, profile, revert)

@@ -1,8 +1,19 @@
-"""Fills in the docstring of a family for one rank, and describes each argument once."""
+"""What `help` shows: short signatures, and docstrings that describe each argument once."""
 
 import inspect
-from collections.abc import Iterable
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
 
+from torchpool._arguments.padding import Padding
+from torchpool._arguments.values import OutputSize, Sizes
+
+_ALIASES: dict[object, str] = {
+    Sizes: "Sizes",
+    Sizes | None: "Sizes | None",
+    Padding: "Padding",
+    OutputSize: "OutputSize",
+}
 _ARGUMENTS = {
     "input": "The tensor to pool.",
     "grad_output": "The gradient of the pooled result, in ``out_layout``.",
@@ -30,6 +41,35 @@ _UNPOOLING_ARGUMENTS = {
     "output_size": "The pooled lengths or the whole shape of the result. Defaults to the smallest\n"
     'that the windows cover, and is required with ``"same"`` padding.',
 }
+
+
+class _Name(str):
+    """An annotation as a string, which prints without quotes."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return str, (str(self),)
+
+
+def shorten_signatures(*functions: Callable[..., Any]) -> None:
+    """`__annotations__` keeps the types themselves, for `typing.get_type_hints`."""
+    for function in functions:
+        signature = inspect.signature(function)
+        function.__signature__ = signature.replace(  # type: ignore[attr-defined]
+            parameters=[
+                p.replace(annotation=_short(p.annotation)) for p in signature.parameters.values()
+            ],
+            return_annotation=_short(signature.return_annotation),
+        )
+
+
+def _short(annotation: object) -> object:
+    if annotation is inspect.Signature.empty or isinstance(annotation, _Name):
+        return annotation
+    spelled = _ALIASES.get(annotation) or inspect.formatannotation(annotation)
+    return _Name(re.sub(r"\w+\.(?=\w)|~", "", spelled))
 
 
 def for_function(

@@ -102,7 +102,7 @@ def register_sharding(op: Any, strategies: Callable[..., Any]) -> None:
 
 
 @_needed_for("Inductor and ONNX export")
-def functional_types() -> tuple[type, type]:
+def functional_types() -> tuple[type, type[Tensor]]:
     """The mode that functionalizes a graph, and the tensors that it makes."""
     from torch._subclasses.functional_tensor import FunctionalTensor, FunctionalTensorMode
 

@@ -1,4 +1,10 @@
-"""Pooling functions. Their positional arguments are those of torch.nn.functional."""
+"""Pooling functions. Their positional arguments are those of torch.nn.functional.
+
+In the signatures here and in torchpool.nn:
+    Sizes        an int for all axes, or a sequence with one for each
+    OutputSize   the same, where None keeps a length
+    Padding      the same, where an int may be a (before, after) pair; or a name, such as "same"
+"""
 
 import typing as _typing
 

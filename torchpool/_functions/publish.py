@@ -90,6 +90,7 @@ def _publish(
     function.__signature__ = signature  # type: ignore[attr-defined]
     function.__annotations__ = dict(list(body.__annotations__.items())[len(bound) :])
     function.__annotations__["return"] = signature.return_annotation
+    _help.shorten_signatures(function)
     function.__doc__ = body.__doc__
     function.__module__ = "torchpool.functional"
     function.__name__ = function.__qualname__ = name

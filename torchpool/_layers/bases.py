@@ -46,6 +46,8 @@ class Layer(torch.nn.Module):
 
     def __init_subclass__(cls, rank: int | None = None, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
+        if cls.__module__ == "torchpool.nn":
+            _help.shorten_signatures(cls.__init__)
         if rank is not None:
             cls._pooled_rank = rank
             cls._function = staticmethod(getattr(functional, f"{cls._family}{rank}d"))

@@ -25,7 +25,7 @@ _REFUSALS: dict[type, type[Exception]] = {ValueError: WrongValue, TypeError: Wro
 
 _library = torch.library.Library("torchpool", "FRAGMENT")
 try:
-    _functional_mode: Any = torch_private.functional_types()[0]
+    _functional_mode: type | None = torch_private.functional_types()[0]
 except torch_private.TorchChangedError:
     _functional_mode = None
 
