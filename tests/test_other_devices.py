@@ -165,10 +165,10 @@ def test_a_real_device():
     ],
 )
 def test_only_gpus_that_can_run_the_build_get_it(monkeypatch, archs, served):
-    gpus = [(7, 5), (8, 0), (8, 9), (9, 0), (12, 0)]
+    capabilities = [(7, 5), (8, 0), (8, 9), (9, 0), (12, 0)]
     monkeypatch.setattr(_build, "CUDA_ARCHS", archs)
-    monkeypatch.setattr(torch.cuda, "device_count", gpus.__len__)
-    monkeypatch.setattr(torch.cuda, "get_device_capability", gpus.__getitem__)
+    monkeypatch.setattr(torch.cuda, "device_count", capabilities.__len__)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", capabilities.__getitem__)
     assert gpus.supported() == [f"cuda:{index}" for index in served]
 
 
