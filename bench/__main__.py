@@ -14,7 +14,9 @@ import torch
 
 import torchpool
 from bench import (
+    against_build,
     against_torch,
+    awkward,
     compiled,
     models,
     onnx_models,
@@ -22,6 +24,7 @@ from bench import (
     programs,
     report,
     scaling,
+    sweep,
     switch_cost,
     workloads,
 )
@@ -50,6 +53,9 @@ def _listed(name: str, options: argparse.Namespace) -> Iterator[against_torch.Ro
 SUITES = {
     "workloads": partial(_listed, "workloads"),
     "shapes": partial(_listed, "shapes"),
+    "sweep": sweep.run,
+    "awkward": awkward.run,
+    "builds": against_build.run,
     "windows": scaling.windows,
     "threads": scaling.threads,
     "sizes": scaling.sizes,
@@ -65,7 +71,8 @@ SUITES = {
 # The options that a suite has no use for.
 UNSUPPORTED = {
     **dict.fromkeys(["windows", "threads", "sizes", "tiny", "switch"], ("peers",)),
-    "others": ("peers", "dtype", "device"),
+    "builds": ("peers", "device"),
+    **dict.fromkeys(["others", "sweep", "awkward"], ("peers", "dtype", "device")),
     **dict.fromkeys(["models", "losses", "compiled"], ("peers", "dtype")),
     "onnx": ("peers", "dtype", "device"),
 }
@@ -80,6 +87,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--device", choices=("cpu", "cuda"), default="cpu")
     add("--peers", action="store_true", help="add torch.compile, ONNX Runtime and OpenVINO")
     add("--rounds", type=int, default=5, help="turns that each contestant gets")
+    add("--seed", type=int, default=0, help="of the sweep's calls")
+    add("--against", type=Path, metavar="FOLDER", help="the other checkout, for builds")
     add("--page-faults", action="store_true", help="keep the default allocator settings")
     add("--save", type=Path, metavar="FILE", help="write the results as JSON lines")
     add("--show", type=Path, metavar="FILE", help="print saved results instead of running")
@@ -97,14 +106,17 @@ def _processor() -> str:
 def main() -> None:
     parser = _parser()
     options = parser.parse_args()
+    summarize = sweep.summary if options.suite == "sweep" else report.tables
     if options.show:
-        print(report.tables(report.load(options.show)))
+        print(summarize(report.load(options.show)))
         return
     for name in UNSUPPORTED.get(options.suite, ()):
         value = getattr(options, name)
         if value != parser.get_default(name):
             given = f"--{name}" if value is True else f"--{name} {value}"
             parser.error(f"the {options.suite} suite does not support {given}")
+    if (options.suite == "builds") != (options.against is not None):
+        parser.error("the builds suite needs --against, and no other takes it")
     if options.rounds < 1:
         parser.error(f"--rounds must be at least 1, got {options.rounds}")
     if options.device == "cuda" and not torch.cuda.is_available():
@@ -124,7 +136,7 @@ def main() -> None:
             options.save.write_text("".join(json.dumps(line) + "\n" for line in (setting, *rows)))
     if not rows:
         parser.error(f"no benchmark of {options.suite} matches {options.filter.pattern!r}")
-    print(report.tables(rows))
+    print(summarize(rows))
 
 
 if __name__ == "__main__":

@@ -37,6 +37,17 @@ def compare(
     return {name: float(f"{statistics.median(times):.4g}") for name, times in seconds.items()}
 
 
+def compare_quickly(calls: Mapping[str, Call], rounds: int) -> dict[str, float]:
+    """As `compare`, for very many problems: each call's best time, from single runs in turn."""
+    seconds: dict[str, list[float]] = {name: [] for name in calls}
+    while len(runs := next(iter(seconds.values()))) < rounds or sum(runs) < BLOCK_SECONDS / 5:
+        for name, call in calls.items():
+            start = now()
+            call()
+            seconds[name].append(now() - start)
+    return {name: float(f"{min(times):.4g}") for name, times in seconds.items()}
+
+
 def compare_programs(calls: Mapping[str, Call], rounds: int) -> dict[str, float]:
     """As `compare`, for long calls: one each in every round, and each round starts with another.
 
