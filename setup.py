@@ -21,8 +21,6 @@ CSRC = Path("csrc")
 FLAGS = ["-g0", "-fvisibility=hidden"]
 # torch's builder does not read this variable.
 CXXFLAGS = shlex.split(os.environ.get("CXXFLAGS", ""))
-# Without OpenMP, at::parallel_for is silently serial. Apple's compiler lacks the flag.
-OPENMP = [] if sys.platform == "darwin" else ["-fopenmp"]
 
 
 def files(*patterns: str) -> list[str]:
@@ -64,18 +62,25 @@ class Build(ParallelBuild):
         )
 
 
-# Fused multiply-adds would make results depend on what the compiler chose to fuse.
-KERNEL_FLAGS = ["-O2", "-ftree-vectorize", "-ffp-contract=off", "-Wno-psabi", *OPENMP]
+def cpu_extension(isa: str) -> Extension:
+    """Only the vector code has an object for each instruction set."""
+    module = extension(
+        f"_cpu_{isa}", [*cpu.sources(vectorized=True), *files("cpu/module.cpp")], cpu.flags(isa)
+    )
+    module.shared = Extension(
+        "cpu", cpu.sources(vectorized=False), module.include_dirs, extra_compile_args=PLANNER_FLAGS
+    )
+    return module
+
+
+PLANNER_FLAGS = [*FLAGS, *cpu.flags(None), *CXXFLAGS]
 
 setup(
     # They are compiled in this order, so the one with the slowest files comes first.
     ext_modules=[
+        extension("_C", files("operators.cpp"), ["-O2"]),
         *([cuda_extension()] if CUDA_ARCHS else []),
-        extension("_C", files("bindings.cpp", "aten/*.cpp", "ops/*.cpp"), ["-O2"]),
-        *(
-            extension(f"_cpu_{isa}", files("cpu/**/*.cpp"), KERNEL_FLAGS + flags)
-            for isa, flags in cpu.INSTRUCTION_SETS.items()
-        ),
+        *map(cpu_extension, cpu.INSTRUCTION_SETS),
     ],
     install_requires=backend.INSTALL_REQUIRES,
     cmdclass={"build_ext": Build},

@@ -21,6 +21,11 @@ def job_count() -> int:
     return int(setting)
 
 
+def parts_of(extension: Extension) -> list[Extension]:
+    """An extension's `shared` part is compiled once, for all that have it."""
+    return [extension, extension.shared] if hasattr(extension, "shared") else [extension]
+
+
 class ParallelBuild(BuildExtension):
     """torch's builder takes one extension at a time, and each ends with a few slow files."""
 
@@ -36,7 +41,10 @@ class ParallelBuild(BuildExtension):
             self.queue.shutdown(cancel_futures=True)
 
     def build_extension(self, ext: Extension) -> None:
-        self.compiled[ext.name] = [self.queue.submit(self.compile, ext, s) for s in ext.sources]
+        for part in parts_of(ext):
+            if part.name not in self.compiled:
+                jobs = [self.queue.submit(self.compile, part, source) for source in part.sources]
+                self.compiled[part.name] = jobs
 
     def compile(self, extension: Extension, source: str) -> list[str]:
         """ninja skips this if the source, its headers and the flags are as they were."""
@@ -49,8 +57,9 @@ class ParallelBuild(BuildExtension):
         )
 
     def link(self, extension: Extension) -> None:
+        jobs = [job for part in parts_of(extension) for job in self.compiled[part.name]]
         self.compiler.link_shared_object(
-            [path for job in self.compiled[extension.name] for path in job.result()],
+            [path for job in jobs for path in job.result()],
             self.get_ext_fullpath(extension.name),
             libraries=self.get_libraries(extension),
             library_dirs=extension.library_dirs,

@@ -12,13 +12,19 @@ enum class DType { Float32, Float64, Float16, BFloat16, Bool, UInt8, Int8, Int16
 
 enum class Extremum { Max, Min };
 
+// The distances, in elements, between neighbouring volumes and along D, H and W.
+struct Pitches {
+  int64_t plane;
+  int64_t axis[kAxes];
+};
+
 // The tensor that a pooling kernel reads. It is dense unless the back end `reads_slices`, in which
-// case it may be a channel slice of a larger tensor. Pitches count elements.
+// case it may be a crop or a channel slice of a larger tensor. Runs of `inner` are always dense.
 struct Source {
   const void* data;
-  int64_t batches;      // `outer` is this many groups of adjacent volumes,
-  int64_t batch_pitch;  // this far apart (unused if there is one).
-  int64_t pixel_pitch;  // From one run of `inner` to the next.
+  int64_t batches = 1;      // `outer` is this many groups of volumes,
+  int64_t batch_pitch = 0;  // this far apart.
+  Pitches pitches = {};     // All 0 if the tensor is dense.
 };
 
 // The operators have checked sizes and types, selected the device, and call a kernel only if

@@ -113,10 +113,10 @@ def checkout(tmp_path):
     return tmp_path
 
 
-# Makes empty files, and logs each start and end. The last file of _C waits for another extension.
+# Makes empty files, and logs each start and end. _C waits for another extension.
 COMPILER = """#!/bin/sh
 [ "$1" = -MMD ] && echo "x: " > "$3" && echo "start $*" >> "$LOG"
-case "$*" in *ops/windows.cpp*) for _ in $(seq 60); do grep -q _cpu_ "$LOG" || sleep 1; done;; esac
+case "$*" in *operators.cpp*) for _ in $(seq 60); do grep -q _cpu_ "$LOG" || sleep 1; done;; esac
 [ "$1" = -MMD ] && echo "end $*" >> "$LOG"
 case "$*" in *" -o "*) ;; *) exec g++ "$@";; esac
 while [ "$1" != -o ]; do shift; done
@@ -141,11 +141,12 @@ def test_extensions_share_the_jobs_and_get_the_flags(checkout):
     lines = build()
     assert all(" -DONE -DTWO " in line for line in lines)
     assert max(accumulate(1 if line.startswith("start") else -1 for line in lines)) == 2
-    _, end = [place for place, line in enumerate(lines) if "ops/windows.cpp" in line]
+    _, end = [place for place, line in enumerate(lines) if "csrc/operators.cpp" in line]
     assert any("_cpu_" in line for line in lines[:end])
-    (checkout / "csrc" / "ops" / "pool.cpp").touch()
+    # The instruction sets share the planners' objects.
+    (checkout / "csrc" / "cpu" / "select.cpp").touch()
     [start, _end] = build()
-    assert "ops/pool.cpp" in start
+    assert "cpu/select.cpp" in start
 
 
 def test_the_sdist_holds_every_source_and_nothing_built(checkout, tmp_path):
@@ -155,7 +156,7 @@ def test_the_sdist_holds_every_source_and_nothing_built(checkout, tmp_path):
     [sdist] = (tmp_path / "dist").iterdir()
     with tarfile.open(sdist) as archive:
         shipped = {name.partition("/")[2] for name in archive.getnames()}
-    patterns = ["csrc/**/*.*", "build_support/*.py", "torchpool/*.pyi", "torchpool/py.typed"]
+    patterns = ["csrc/**/*.*", "build_support/*.py", "torchpool/**/*.pyi", "torchpool/py.typed"]
     assert {str(f.relative_to(ROOT)) for p in patterns for f in ROOT.glob(p)} <= shipped
     assert "torchpool/_build.py" not in shipped
     metadata = (tmp_path / "torchpool.egg-info" / "PKG-INFO").read_text().splitlines()

@@ -24,7 +24,7 @@ import torchpool.functional as P
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 PRELUDE = """
-import resource, time, torch, torchpool.functional as P
+import ctypes, resource, time, torch, torchpool.functional as P
 torch.set_num_threads(1)
 def bytes_in_use(field):  # 0 is the address space, 1 the resident part.
     return int(open("/proc/self/statm").read().split()[field]) * resource.getpagesize()
@@ -62,6 +62,36 @@ def test_refusals_need_no_memory_or_time():
         for pool in (P.max_pool2d, P.avg_pool2d):
             pool(x.requires_grad_(), 2**31 - 1, 1, "same").sum().backward()
         assert time.process_time() - start < 2
+    """)
+
+
+@linux_only
+@pytest.mark.integration
+def test_scratch_is_a_few_megabytes_whatever_the_window():
+    run_in_a_fresh_process("""
+        def peak():
+            lines = open("/proc/self/status").read().splitlines()
+            return next(int(line.split()[1]) for line in lines if "VmHWM" in line) << 10
+
+        def transposed(x):
+            return P.adaptive_avg_pool1d_grad(x, x[..., :7])
+
+        for shape, call in [
+            ((3_000_001, 3), lambda x: P.adaptive_avg_pool2d(x, (7, 2))),
+            ((3_000_001, 3), lambda x: P.adaptive_max_pool2d(x, (7, 2), True)[1]),
+            ((200, 200, 200), lambda x: P.avg_pool3d(x, 199, 1)),
+            ((200, 200, 200), lambda x: P.avg_pool3d(x, 101, 1, 50)),
+            ((10**7,), lambda x: P.max_pool1d(x, 3, 1, 0, 4_999_900)),
+            ((10**7,), lambda x: P.max_pool1d(x, 9_999_000, 3)),
+            ((10**7,), transposed),
+        ]:
+            x = torch.ones(1, 1, *shape)
+            ctypes.CDLL(None).malloc_trim(0)
+            open("/proc/self/clear_refs", "w").write("5")  # Resets the peak.
+            before = peak()
+            result = call(x)
+            assert peak() - before - result.nbytes < 8 << 20, (shape, peak() - before)
+            del x, result
     """)
 
 

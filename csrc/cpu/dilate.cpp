@@ -1,15 +1,10 @@
 // Dilation. The result is written once, in order, a piece small enough for L1 at a time.
-#include "cpu/cpu_kernels.h"
-#include "cpu/parallel.h"
-#include "cpu/simd.h"
+#include "cpu/backend.h"
+#include "cpu/runtime.h"
+#include "cpu/simd/shuffles.h"
 
 namespace torchpool::cpu {
 namespace {
-
-template <int kLanes, int kHalf>
-struct Interleave {
-  static constexpr int source(int i) { return i % 2 == 0 ? kHalf * kLanes / 2 + i / 2 : kLanes; }
-};
 
 // Writes `count` runs of `run` elements, `pitch` apart. What lies between them is or becomes
 // `fill`.
@@ -19,18 +14,15 @@ void dilate_run(const T* from, int64_t count, int64_t run, int64_t pitch, T fill
   constexpr int kLanes = kLanesOf<V>;
   if (run > 1) {
     for (int64_t i = 0; i < count; ++i) {
-      for_each_vector<kLanes>(run, [&](int64_t x, int n) TORCHPOOL_INLINE_LAMBDA {
+      for_each_vector<kLanes>(run, [&](int64_t x, int n) INLINED {
         const T* const source = from + i * run + x;
         if (n == kLanes) return store(to + i * pitch + x, load<V>(source));
-        copy_short<sizeof(V) / 2, sizeof(T)>(reinterpret_cast<char*>(to + i * pitch),
-                                             reinterpret_cast<const char*>(source), n * sizeof(T));
+        copy_short<sizeof(V) / 2, sizeof(T)>(to + i * pitch, source, n * sizeof(T));
       });
     }
   } else if (pitch == 2 && count > kLanes) {
-    for_each_vector<kLanes>(count - 1, [&](int64_t i, int) TORCHPOOL_INLINE_LAMBDA {
-      const V v = load<V>(from + i);
-      store(to + 2 * i, shuffle<Interleave<kLanes, 0>>(v, splat<V>(fill)));
-      store(to + 2 * i + kLanes, shuffle<Interleave<kLanes, 1>>(v, splat<V>(fill)));
+    for_each_vector<kLanes>(count - 1, [&](int64_t i, int) INLINED {
+      store_zipped(to + 2 * i, load<V>(from + i), splat<V>(fill));
     });
     to[2 * (count - 1)] = from[count - 1];
   } else {
@@ -71,9 +63,9 @@ void dilate_all(const DilateGeometry& g, T fill, const T* input, T* output) {
         row_at = d < 0 ? size : (++coordinate[d], row_at + row_pitch[d]);
       }
       T* const to = output + at;
-      for_each_vector<kLanesOf<Vec<T>>>(
-          row_at + x * pitch - at,
-          [=](int64_t j, int n) TORCHPOOL_INLINE_LAMBDA { store(to + j, splat<Vec<T>>(fill), n); });
+      for_each_vector<kLanesOf<Vec<T>>>(row_at + x * pitch - at, [=](int64_t j, int n) INLINED {
+        store(to + j, splat<Vec<T>>(fill), n);
+      });
       dilate_run(input + i * run, count, run, pitch, fill, to);
       i += count;
     }

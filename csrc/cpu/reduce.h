@@ -1,27 +1,51 @@
-// Chooses between the two engines that take any window.
+// Runs a reduction over a problem, on whichever engine `select` chooses.
 #pragma once
 
-#include "cpu/passes/reduce.h"
-#include "cpu/staged/reduce.h"
+#include <tuple>
+
+#include "cpu/backward/backward.h"
+#include "cpu/reduction/reduction.h"
+#include "cpu/select.h"
 
 namespace torchpool::cpu {
 
-// Lanes along the channels meet no edges, and can read the tensor as it is. Staging them pays only
-// for long windows along one axis, where a tile is one run of memory.
-inline bool pays_to_stage(const Operands& operands) {
-  const Geometry& g = operands.geometry;
-  return operands.is_planar() || (g.passes_through(0) && g.passes_through(1) &&
-                                  g.axes[kW].stride == 1 && operands.terms() > kMaxUnrolledTerms);
-}
+// Defined in engines.h. Either include that, or instantiate it in a file of instances/.
+template <class R>
+void run_engine(const R& reduction, const Traits& traits, const Plan& plan);
 
 template <class R>
-void reduce(const R& reduction, const Operands& operands) {
-  if (pays_to_stage(operands) && reduce_staged(reduction, operands)) return;
-  reduce_in_passes(reduction, operands);
+Traits traits_of(const R& reduction) {
+  Traits traits{R::kLanes, sizeof(typename R::Lane), R::kFields,
+                bytes_of(reduction.operands.inputs[0].dtype), sizeof(typename R::Element)};
+  traits.taps = R::kTaps;
+  traits.is_separable = R::kIsSeparable, traits.is_idempotent = R::kIsIdempotent;
+  traits.divides = R::kDivides, traits.weighs = R::kWeighs;
+  traits.is_gradient = R::kIsGradient;
+  traits.has_stencil = Isa::kIsTuned && R::kHasStencil;
+  traits.fixed_strides = Isa::kIsTuned ? R::kFixedStrides : 0;
+  traits.can_stream = Isa::kCanStream;
+  traits.merge_cost = R::kMergeCost, traits.read_cost = R::kMergeCost + R::kConvertCost;
+  traits.max_terms = reduction.max_terms;
+  return traits;
 }
 
-inline bool fits_one_pass(const Operands& operands) {
-  return !operands.is_planar() && operands.terms() <= kMaxUnrolledTerms;
+// The candidates are as for `select`, and have the same operands.
+template <class R, class... Others>
+void reduce(Problem problem, const R& first, const Others&... others) {
+  using Last = std::tuple_element_t<sizeof...(Others), std::tuple<R, Others...>>;
+  static_assert(Last::kIsSeparable || Last::kTaps == Taps::Matched, "long windows need passes");
+  const Operands& operands = first.operands;
+  problem.is_aligned = operands.has_aligned_outputs();
+  const Traits traits[] = {traits_of(first), traits_of(others)...};
+  const Plan plan = select(problem, {std::begin(traits), std::end(traits)});
+  if (plan.engine == Engine::Global) return global_gradient(plan.problem, operands);
+  if (plan.engine == Engine::Spread) return spread_average(plan.problem, operands);
+  if (plan.engine == Engine::Scatter) return scatter(plan.problem.geometry, operands);
+  int candidate = 0;
+  const auto run_if_chosen = [&](const auto& reduction) {
+    if (candidate++ == plan.candidate) run_engine(reduction, traits[plan.candidate], plan);
+  };
+  run_if_chosen(first), (run_if_chosen(others), ...);
 }
 
 }  // namespace torchpool::cpu

@@ -107,22 +107,36 @@ at::Tensor Layout::allocate(c10::SymIntArrayRef sizes, const at::TensorOptions& 
 }
 
 std::optional<Source> Layout::as_slice(const at::Tensor& tensor) const {
-  Source source{tensor.const_data_ptr(), 1, 0, inner(tensor)};
-  bool pixel_pitch_is_free = source.pixel_pitch > 1;
-  int64_t expected = 1;
-  for (int64_t place = ndim_ - 1; place >= 0; --place) {
-    const int64_t size = tensor.size(dim_at(place)), stride = tensor.stride(dim_at(place));
-    if (size == 1) continue;
-    if (place < first_pooled_place() + rank_ && std::exchange(pixel_pitch_is_free, false) &&
-        stride > expected) {
-      source.pixel_pitch = expected = stride;
-    }
-    if (stride != expected) {
-      if (place > 0 || first_pooled_place() == 0) return std::nullopt;
-      source.batches = size;
-      source.batch_pitch = stride;
-    }
-    expected *= size;
+  Source source{tensor.const_data_ptr()};
+  int64_t place = ndim_ - 1, expected = 1;
+  bool has_gaps = false;
+  // The pitch of the next place outwards, or 0 if it is none that kernels can read.
+  const auto take = [&](bool may_have_gap) -> int64_t {
+    const int64_t dim = dim_at(place--), size = tensor.size(dim);
+    const int64_t pitch = size == 1 ? expected : tensor.stride(dim);
+    // Vectors are loaded from adjacent elements.
+    if (pitch < expected || (pitch > expected && (!may_have_gap || expected == 1))) return 0;
+    has_gaps |= pitch > expected;
+    expected = pitch * size;
+    return pitch;
+  };
+  while (place >= first_pooled_place() + rank_) {
+    if (take(false) == 0) return std::nullopt;
+  }
+  Pitches pitches;
+  for (int a = kW; a >= 0; --a) {
+    pitches.axis[a] = a < kAxes - rank_ ? expected : take(true);
+    if (pitches.axis[a] == 0) return std::nullopt;
+  }
+  pitches.plane = place > 0 ? take(true) : expected;
+  while (pitches.plane != 0 && place > 0) {
+    if (take(false) == 0) return std::nullopt;
+  }
+  if (pitches.plane == 0) return std::nullopt;
+  if (has_gaps) source.pitches = pitches;
+  if (place == 0 && tensor.size(dim_at(0)) > 1 && tensor.stride(dim_at(0)) != expected) {
+    source.batches = tensor.size(dim_at(0));
+    source.batch_pitch = tensor.stride(dim_at(0));
   }
   return source;
 }
@@ -130,7 +144,7 @@ std::optional<Source> Layout::as_slice(const at::Tensor& tensor) const {
 bool Layout::is_dense(const at::Tensor& tensor) const {
   if (!channels_last_) return tensor.is_contiguous();
   const std::optional<Source> slice = as_slice(tensor);
-  return slice && slice->batches == 1 && slice->pixel_pitch == inner(tensor);
+  return slice && slice->batches == 1 && slice->pitches.plane == 0;
 }
 
 at::Tensor Layout::dense(const at::Tensor& tensor) const {
@@ -144,7 +158,7 @@ std::pair<at::Tensor, Source> Layout::source(const at::Tensor& tensor,
     if (const std::optional<Source> slice = as_slice(tensor)) return {tensor, *slice};
   }
   const at::Tensor copy = dense(tensor);
-  return {copy, Source{copy.const_data_ptr(), 1, 0, inner(copy)}};
+  return {copy, Source{copy.const_data_ptr()}};
 }
 
 }  // namespace torchpool::ops

@@ -30,7 +30,7 @@ class Layout {
   // The tensor itself if it is dense in this order, otherwise a copy that is.
   at::Tensor dense(const at::Tensor& tensor) const;
 
-  // As `dense`, but a channel slice is not copied if the kernels can read it in place.
+  // As `dense`, but a crop or a channel slice is not copied if the kernels can read it in place.
   std::pair<at::Tensor, Source> source(const at::Tensor& tensor, const Kernels& kernels) const;
 
   // The dimension at a place in memory order, outermost first.

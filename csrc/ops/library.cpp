@@ -12,7 +12,7 @@ template <auto* Function, class Result, class... Rest>
 auto where_kernels_exist(const char* name, Result (*)(const Tensor&, Rest...)) {
   return [name](const Tensor& input, Rest... rest) -> Result {
     if (has_kernels(input.device())) return Function(input, rest...);
-    // With no dispatch key, a call reaches the kernel that _dispatch.py gives all other devices.
+    // With no dispatch key, a call reaches the kernel that registration.py gives all other devices.
     return c10::Dispatcher::singleton()
         .findSchemaOrThrow(c10::str("torchpool::", name).c_str(), "")
         .template typed<Result(const Tensor&, Rest...)>()

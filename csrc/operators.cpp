@@ -1,0 +1,15 @@
+// The module _C as one translation unit. Parsing torch's headers is most of the time that any of
+// these takes, so together they compile three times as fast.
+#include "aten/arguments.cpp"
+#include "aten/derivative.cpp"
+#include "aten/pooling.cpp"
+#include "aten/switch.cpp"
+#include "bindings.cpp"
+#include "ops/backend.cpp"
+#include "ops/checks.cpp"
+#include "ops/dilate.cpp"
+#include "ops/layout.cpp"
+#include "ops/library.cpp"
+#include "ops/pool.cpp"
+#include "ops/unpool.cpp"
+#include "ops/windows.cpp"
