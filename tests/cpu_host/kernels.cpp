@@ -1,0 +1,306 @@
+// Holds every CPU kernel against the naive reference, without torch.
+// `kernels COUNT FIRST` draws COUNT cases from seed FIRST on, and then reads more from its input.
+#include <cstdio>
+#include <cstdlib>
+#include <vector>
+
+#include "../cuda_host/reference.h"
+#include "cpu/backend.h"
+#include "problems.h"
+#include "tensor.h"
+
+namespace harness {
+namespace {
+
+using namespace torchpool;
+
+const cpu::CpuKernels kKernels;
+std::string context;
+
+template <class Number>
+void expect(const char* what, const Tensor& tensor, const std::vector<Number>& expected,
+            bool is_rounded = false) {
+  for (int64_t i = 0; i < tensor.size; ++i) {
+    const Number actual = tensor.get<Number>(i), exact = expected[i];
+    if (actual == exact || (actual != actual && exact != exact)) continue;
+    if (is_rounded && std::isfinite(exact)) {
+      const double sums = tensor.dtype == DType::Float64 ? 1e-12 : 1e-5;
+      const double relative = sums + std::ldexp(0.5, -fraction_bits(tensor.dtype));
+      if (std::abs(actual - exact) <= sums + relative * std::abs(exact)) continue;
+    }
+    std::printf("%s: %s[%ld] is %.17g, not %.17g\n", context.c_str(), what, i, 1.0 * actual,
+                1.0 * exact);
+    std::exit(1);
+  }
+}
+
+template <class Number>
+class Check {
+  using Numbers = std::vector<Number>;
+
+ public:
+  // A plain check has dense tensors and the usual taps, so that its geometry alone picks the
+  // kernels.
+  Check(const Geometry& g, DType dtype, Random& random, bool is_plain)
+      : g_(g),
+        dtype_(dtype),
+        random_(random),
+        is_plain_(is_plain),
+        windows_(all_windows(g)),
+        inputs_(g.outer * g.input_volume() * g.inner),
+        outputs_(g.outer * g.output_volume() * g.inner) {
+    if (!is_floating(dtype)) {
+      const bool is_signed = dtype != DType::Bool && dtype != DType::UInt8;
+      highest_ = dtype == DType::Bool ? 1 : ~uint64_t{0} >> (64 - 8 * bytes_of(dtype) + is_signed);
+    }
+    lowest_ = is_floating(dtype) ? -highest_ : highest_ == 1 || highest_ == 255 ? 0 : -highest_ - 1;
+  }
+
+  void maxima() {
+    const bool is_max = !random_.one_in(3);
+    const Extremum extremum = is_max ? Extremum::Max : Extremum::Min;
+    const Numbers x = draw(inputs_);
+    Numbers best(outputs_, is_max ? lowest_ : highest_);
+    std::vector<int64_t> indices(outputs_, kNoIndex), positions(outputs_, kNoTap),
+        winners = indices;
+    for_each_term([&](int64_t out, int64_t in, const WindowElements&, const Element& element) {
+      if (indices[out] == kNoIndex || (is_max ? x[in] > best[out] : x[in] < best[out]) ||
+          x[in] != x[in]) {
+        best[out] = x[in], winners[out] = in;
+        indices[out] = element.index, positions[out] = element.kernel_position;
+      }
+    });
+    Geometry g = g_;
+    double taps_in_window = 1;
+    for (const Axis& axis : g.axes) taps_in_window *= axis.adaptive ? 256 : axis.kernel;
+    Tensor values(dtype_, outputs_, offset());
+    with_source(x, /*transposed=*/false, [&](Source source) {
+      kKernels.max_pool(g, dtype_, extremum, source, values.data, nullptr);
+    });
+    expect("max", values, best);
+
+    g.index_taps = taps_in_window > kMaxByteTaps || sometimes(6);
+    Tensor with_taps(dtype_, outputs_, offset()),
+        taps(g.index_taps ? DType::Int64 : DType::UInt8, outputs_);
+    with_source(x, /*transposed=*/false, [&](Source source) {
+      kKernels.max_pool(g, dtype_, extremum, source, with_taps.data, taps.data);
+    });
+    expect("max with taps", with_taps, best);
+    expect("taps", taps, g.index_taps ? indices : positions);
+    if (!g.index_taps) {
+      Tensor decoded(DType::Int64, outputs_, offset());
+      kKernels.taps_to_indices(g, taps.as<uint8_t>(), decoded.as<int64_t>());
+      expect("indices", decoded, indices);
+    }
+    if (!is_floating(dtype_)) return;
+
+    const Numbers grad = draw(outputs_);
+    Numbers scattered(inputs_), gathered(outputs_);
+    for (int64_t i = 0; i < outputs_; ++i) {
+      if (winners[i] != kNoIndex) scattered[winners[i]] += grad[i], gathered[i] = x[winners[i]];
+    }
+    Tensor input(dtype_, inputs_, offset()), grad_input(dtype_, inputs_, offset());
+    fill(values, grad), fill(input, x);
+    kKernels.scatter_taps(g, dtype_, values.data, taps.data, grad_input.data);
+    expect("scatter", grad_input, scattered, /*is_rounded=*/true);
+    kKernels.gather_taps(g, dtype_, input.data, taps.data, values.data);
+    expect("gather", values, gathered);
+  }
+
+  void averages() {
+    if (dtype_ == DType::Bool) return;
+    const Divisor divisor{sometimes(5) ? random_.one_of({50, -1, 4}) : 0, random_.one_in(2)};
+    const auto count_of = [&](const WindowElements& window) -> int64_t {
+      if (divisor.fixed != 0) return divisor.fixed;
+      return std::max<int64_t>(divisor.count_padding ? window.with_padding : window.real.size(), 1);
+    };
+    const Numbers x = draw(inputs_), grad = draw(outputs_);
+    Numbers sums(outputs_), spread(inputs_);
+    std::vector<int64_t> counts(outputs_, 1);
+    for_each_term([&](int64_t out, int64_t in, const WindowElements& window, const Element&) {
+      counts[out] = count_of(window);
+      if constexpr (std::is_integral_v<Number>) {
+        sums[out] += static_cast<uint64_t>(x[in]);
+      } else {
+        sums[out] += x[in], spread[in] += grad[out] / counts[out];
+      }
+    });
+    Tensor result(dtype_, outputs_, offset());
+    for (int64_t i = 0; i < outputs_; ++i) {
+      if constexpr (std::is_integral_v<Number>) {  // Wraps around as the type does.
+        Tensor& room = result;
+        room.set<int64_t>(0,
+                          counts[i] == -1 ? -static_cast<uint64_t>(sums[i]) : sums[i] / counts[i]);
+        sums[i] = room.get<int64_t>(0);
+      } else {
+        sums[i] /= counts[i];
+      }
+    }
+    with_source(x, /*transposed=*/false, [&](Source source) {
+      kKernels.avg_pool(g_, dtype_, divisor, source, result.data);
+    });
+    expect("average", result, sums, is_floating(dtype_));
+    if (!is_floating(dtype_)) return;
+    Tensor grad_input(dtype_, inputs_, offset());
+    with_source(grad, /*transposed=*/true, [&](Source source) {
+      kKernels.avg_pool_transpose(g_, dtype_, divisor, source, grad_input.data);
+    });
+    expect("average's transpose", grad_input, spread, /*is_rounded=*/true);
+  }
+
+  // Unpools onto the input's volume, and dilates the outputs.
+  void moves() {
+    const int64_t pooled = g_.output_volume(), volume = g_.input_volume(), inner = g_.inner;
+    const Numbers x = draw(outputs_);
+    Numbers unpooled(inputs_), kept(outputs_);
+    std::vector<int64_t> owners(inputs_, -1);
+    Tensor values(dtype_, outputs_), indices(DType::Int64, outputs_), result(dtype_, inputs_);
+    fill(values, x);
+    for (int64_t i = 0; i < outputs_; ++i) {
+      const int64_t index = indices.as<int64_t>()[i] = random_.below(volume + 1) - 1;
+      if (index == kNoIndex) continue;
+      const int64_t at = (i / inner / pooled * volume + index) * inner + i % inner;
+      if (owners[at] >= 0) kept[owners[at]] = 0;
+      unpooled[at] = kept[owners[at] = i] = x[i];
+    }
+    const UnpoolGeometry g{g_.outer, pooled, volume, inner};
+    kKernels.unpool(g, bytes_of(dtype_), values.data, indices.as<int64_t>(), result.data);
+    expect("unpool", result, unpooled);
+    Tensor back(dtype_, outputs_);
+    kKernels.unpool_transpose(g, bytes_of(dtype_), result.data, indices.as<int64_t>(), back.data);
+    expect("unpool's transpose", back, kept);
+
+    const int64_t step = 2 + random_.below(2), rows = g_.outer * pooled;
+    const DilateGeometry spread{2, {rows, inner}, {step, random_.one_of({1, 2, 3})}};
+    Numbers dilated(spread.output(0) * spread.output(1), x[0]);
+    for (int64_t i = 0; i < outputs_; ++i) {
+      dilated[i / inner * step * spread.output(1) + i % inner * spread.step[1]] = x[i];
+    }
+    Tensor wide(dtype_, dilated.size());
+    kKernels.dilate(spread, bytes_of(dtype_), values.data, values.data, wide.data);
+    expect("dilate", wide, dilated);
+  }
+
+ private:
+  bool sometimes(int one_in) { return !is_plain_ && random_.one_in(one_in); }
+  int offset() { return sometimes(2) ? random_.one_of({1, 3}) : 0; }
+
+  // Few distinct values, so that windows hold ties, and sometimes special ones.
+  Numbers draw(int64_t size) {
+    Numbers values(size);
+    const int rarity = random_.one_of({0, 0, 2, 30, 3000});
+    for (Number& value : values) {
+      if constexpr (std::is_integral_v<Number>) {
+        value = std::clamp(random_.below(25) - 12, lowest_, highest_);
+        if (rarity > 0 && random_.one_in(rarity))
+          value = random_.one_of({lowest_, highest_, lowest_ / 2});
+      } else {
+        constexpr double kSpecial[] = {NAN, -NAN, INFINITY, -INFINITY, -INFINITY, -0.0};
+        value = (random_.below(25) - 12) / 4.0;
+        if (rarity > 0 && random_.one_in(rarity)) value = kSpecial[random_.below(6)];
+      }
+    }
+    return values;
+  }
+
+  static void fill(Tensor& tensor, const Numbers& values) {
+    for (int64_t i = 0; i < tensor.size; ++i) tensor.set(i, values[i]);
+  }
+
+  // Calls f with the values as a dense tensor, a channel slice, a crop or a slice of batches.
+  template <class F>
+  void with_source(const Numbers& values, bool transposed, const F& f) {
+    const auto gap = [&](bool may_have) { return may_have && sometimes(8) ? 3 : 0; };
+    int64_t lengths[kAxes], size = g_.inner;
+    Source source{};
+    for (int a = kW; a >= 0; --a) {
+      lengths[a] = g_.axes[a].sources(transposed);
+      size = (source.pitches.axis[a] = size + gap(size > 1 && lengths[a] > 1)) * lengths[a];
+    }
+    source.pitches.plane = size + gap(size > 1);
+    if (g_.outer % 2 == 0 && sometimes(4)) source.batches = 2;
+    const int64_t per_batch = g_.outer / source.batches;
+    source.batch_pitch = per_batch * source.pitches.plane + 5;
+    const auto place_of = [&](int64_t i) {
+      int64_t at = i % g_.inner;
+      i /= g_.inner;
+      for (int a = kW; a >= 0; i /= lengths[a--]) at += i % lengths[a] * source.pitches.axis[a];
+      return at + i % per_batch * source.pitches.plane + i / per_batch * source.batch_pitch;
+    };
+    Tensor tensor(dtype_, place_of(values.size() - 1) + 1, offset());
+    for (size_t i = 0; i < values.size(); ++i) tensor.set(place_of(i), values[i]);
+    source.data = tensor.data;
+    f(source);
+  }
+
+  // Calls f(offset in the output, offset in the input, window, element), in each window's order.
+  template <class F>
+  void for_each_term(const F& f) const {
+    int64_t out = 0;
+    for (int64_t plane = 0; plane < g_.outer; ++plane) {
+      for (const WindowElements& window : windows_) {
+        for (const Element& element : window.real) {
+          const int64_t in = (plane * g_.input_volume() + element.index) * g_.inner;
+          for (int64_t c = 0; c < g_.inner; ++c) f(out + c, in + c, window, element);
+        }
+        out += g_.inner;
+      }
+    }
+  }
+
+  const Geometry g_;
+  const DType dtype_;
+  Random& random_;
+  const bool is_plain_;
+  const std::vector<WindowElements> windows_;
+  const int64_t inputs_, outputs_;
+  Number lowest_, highest_ = std::numeric_limits<Number>::infinity();
+};
+
+void check(const std::string& name, const Geometry& g, DType dtype, Random& random, bool is_plain) {
+  context = name + ", type " + std::to_string(static_cast<int>(dtype)) + ", " + describe(g);
+  const auto run = [&](auto&& all) {
+    all.maxima(), all.averages();
+    if (random.one_in(8)) all.moves();
+  };
+  is_floating(dtype) ? run(Check<double>(g, dtype, random, is_plain))
+                     : run(Check<int64_t>(g, dtype, random, is_plain));
+}
+
+// The average of every two neighbouring 16-bit floats is a tie, which must go to the even one.
+void check_rounding(DType dtype) {
+  constexpr int kCount = 1 << 16;
+  context = "rounding of type " + std::to_string(static_cast<int>(dtype));
+  Tensor all(dtype, kCount), halved(dtype, kCount - 1);
+  for (int i = 0; i < kCount; ++i) all.as<uint16_t>()[i] = i;
+  std::vector<double> expected(kCount - 1);
+  for (int i = 0; i + 1 < kCount; ++i) {
+    const double sum =
+        static_cast<float>(all.get<double>(i)) + static_cast<float>(all.get<double>(i + 1));
+    expected[i] = std::isfinite(sum) ? all.get<double>(i + i % 2) : sum;
+  }
+  kKernels.avg_pool(geometry(1, {sliding(kCount, 2)}), dtype, {}, {all.data}, halved.data);
+  expect("average", halved, expected);
+}
+
+}  // namespace
+}  // namespace harness
+
+int main(int, char** argv) {
+  using namespace harness;
+  const int first = std::atoi(argv[2]);
+  for (int seed = first; seed < first + std::atoi(argv[1]); ++seed) {
+    Random random(seed);
+    const Geometry g = draw_geometry(random);
+    const DType dtype = static_cast<DType>(random.one_in(2) ? random.below(4) : random.below(10));
+    check("case " + std::to_string(seed), g, dtype, random, /*is_plain=*/false);
+  }
+  check_rounding(DType::Float16), check_rounding(DType::BFloat16);
+  Random random(0);
+  for (Geometry g; read_geometry(g);) {
+    for (int type = 0; type < 10; ++type) {
+      check("a listed case", g, static_cast<DType>(type), random, /*is_plain=*/true);
+    }
+  }
+  print_variants();
+}
