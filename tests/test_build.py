@@ -139,7 +139,7 @@ def test_extensions_share_the_jobs_and_get_the_flags(checkout):
         return log.read_text().splitlines()
 
     lines = build()
-    assert all(" -DONE -DTWO " in line for line in lines)
+    assert all(" -DONE -DTWO " in f"{line} " for line in lines)
     assert max(accumulate(1 if line.startswith("start") else -1 for line in lines)) == 2
     _, end = [place for place, line in enumerate(lines) if "csrc/operators.cpp" in line]
     assert any("_cpu_" in line for line in lines[:end])
