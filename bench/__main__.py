@@ -22,6 +22,7 @@ from bench import (
     onnx_models,
     other_ops,
     programs,
+    recipes,
     report,
     scaling,
     sweep,
@@ -61,6 +62,7 @@ SUITES = {
     "sizes": scaling.sizes,
     "tiny": scaling.tiny_calls,
     "others": other_ops.run,
+    "recipes": recipes.run,
     "models": partial(models.run, programs.networks),
     "losses": partial(models.run, programs.losses),
     "switch": switch_cost.run,
@@ -74,6 +76,7 @@ UNSUPPORTED = {
     "builds": ("peers", "device"),
     **dict.fromkeys(["others", "sweep", "awkward"], ("peers", "dtype", "device")),
     **dict.fromkeys(["models", "losses", "compiled"], ("peers", "dtype")),
+    "recipes": ("peers",),
     "onnx": ("peers", "dtype", "device"),
 }
 

@@ -1,4 +1,4 @@
-"""Masks, min pooling, unpooling and dilation, each against what users would write without us."""
+"""Morphology, min pooling, unpooling and dilation, against what users would write without us."""
 
 from argparse import Namespace
 from collections.abc import Iterator

@@ -14,7 +14,14 @@ if platform.machine() == "x86_64":
     INSTRUCTION_SETS = {"avx2": ["-mavx2", "-mfma", "-mf16c"], "baseline": ["-O1"]}
 
 # Planners and the loops around the kernels. They hold no vector code.
-_SCALAR = ["select.cpp", "problem.cpp", "fixed/*.cpp", "stencil/*.cpp", "general/*.cpp"]
+_SCALAR = [
+    "select.cpp",
+    "problem.cpp",
+    "with_mask.cpp",
+    "fixed/*.cpp",
+    "stencil/*.cpp",
+    "general/*.cpp",
+]
 
 
 def sources(*, vectorized: bool) -> list[str]:

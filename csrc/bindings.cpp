@@ -1,6 +1,7 @@
 // The Python module. Each operator is bound under its name, with its schema's arguments.
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/core/dispatch/Dispatcher.h>
+#include <c10/util/bit_cast.h>
 #include <pybind11/stl.h>
 #include <torch/csrc/Exceptions.h>
 #include <torch/csrc/autograd/python_variable.h>
@@ -48,6 +49,17 @@ at::Scalar to_argument(Number number) {
   return std::visit([](auto value) { return at::Scalar(value); }, number);
 }
 
+template <class Result, class... Parameters, class Call>
+void bind_call(py::module_& module, const char* name, const Call& call) {
+  module.def(name, [call](FromPython<Parameters>... arguments) -> Result {
+    HANDLE_TH_ERRORS
+    const py::gil_scoped_release no_gil;
+    const at::AutoDispatchBelowADInplaceOrView below_autograd;
+    return call(to_argument(arguments)...);
+    END_HANDLE_TH_ERRORS_PYBIND
+  });
+}
+
 // Calls go through the dispatcher, so that fake tensors, modes and views work, but below autograd,
 // which is the business of the calling Function.
 template <class Result, class... Parameters>
@@ -55,13 +67,13 @@ void bind(py::module_& module, const char* name, Result (*)(Parameters...)) {
   const auto op = c10::Dispatcher::singleton()
                       .findSchemaOrThrow(c10::str("torchpool::_", name).c_str(), "")
                       .typed<Result(Parameters...)>();
-  module.def(name, [op](FromPython<Parameters>... arguments) -> Result {
-    HANDLE_TH_ERRORS
-    const py::gil_scoped_release no_gil;
-    const at::AutoDispatchBelowADInplaceOrView below_autograd;
-    return op.call(to_argument(arguments)...);
-    END_HANDLE_TH_ERRORS_PYBIND
-  });
+  bind_call<Result, Parameters...>(module, name,
+                                   [op](Parameters... arguments) { return op.call(arguments...); });
+}
+
+template <class Result, class... Parameters>
+void bind_short_cut(py::module_& module, const char* name, Result (*function)(Parameters...)) {
+  bind_call<Result, Parameters...>(module, name, function);
 }
 
 // Spells out a call's arguments. Each `add` returns false for a value that it cannot.
@@ -73,7 +85,7 @@ class CallKey {
     bytes_.append(std::begin(field), std::end(field));
   }
 
-  // None, a bool, an int, a string, or a short nest of tuples and lists of them.
+  // None, a bool, a number, a string, or a short nest of tuples and lists of them.
   bool add(PyObject* value, int depth = 0) {
     constexpr int kDeepest = 2;  // Padding, then its pairs.
     if (value == Py_None || PyBool_Check(value)) {
@@ -84,6 +96,10 @@ class CallKey {
       int overflow;
       add('i', PyLong_AsLongLongAndOverflow(value, &overflow));
       return overflow == 0;
+    }
+    if (PyFloat_CheckExact(value)) {
+      add('f', c10::bit_cast<int64_t>(PyFloat_AS_DOUBLE(value)));
+      return true;
     }
     if (PyUnicode_CheckExact(value) && PyUnicode_IS_ASCII(value)) {
       const char* const text = static_cast<const char*>(PyUnicode_DATA(value));
@@ -149,16 +165,16 @@ py::object call_key(const py::tuple& arguments, const py::dict& keywords,
   END_HANDLE_TH_ERRORS_PYBIND
 }
 
-// Each pooled axis's (output length, padding before, padding after).
+// Each pooled axis's (output length, padding before, padding after, padding to fill after).
 auto resolve_windows(const Tensor& input, int64_t dim, std::string_view mode, const Sizes& size,
                      const Sizes& stride, const Sizes& padding, const Sizes& dilation,
                      bool channels_last) {
   HANDLE_TH_ERRORS
   const Windows windows(input, std::nullopt, TORCHPOOL_WINDOWS_ARGUMENTS);
-  std::vector<std::tuple<c10::SymInt, c10::SymInt, c10::SymInt>> axes;
+  std::vector<std::array<c10::SymInt, 4>> axes;
   for (const c10::SymInt& length : windows.output_size()) {
     const auto [before, after] = windows.padding(axes.size());
-    axes.emplace_back(length, before, after);
+    axes.push_back({length, before, after, windows.padding_to_fill(axes.size()).second});
   }
   return axes;
   END_HANDLE_TH_ERRORS_PYBIND
@@ -207,9 +223,19 @@ PYBIND11_MODULE(TORCH_EXTENSION_NAME, module) {
   bind(module, "taps_to_indices", taps_to_indices);
   bind(module, "avg_pool", avg_pool);
   bind(module, "avg_pool_transpose", avg_pool_transpose);
+  bind(module, "masked_max_pool", masked_max_pool);
+  bind(module, "masked_avg_pool", masked_avg_pool);
+  bind(module, "median_pool", median_pool);
+  bind(module, "median_pool_with_taps", median_pool_with_taps);
+  bind(module, "var_mean_pool", var_mean_pool);
+  bind(module, "pad", pad);
+  bind(module, "pad_transpose", pad_transpose);
   bind(module, "unpool", unpool);
   bind(module, "unpool_transpose", unpool_transpose);
   bind(module, "dilate", dilate);
+  bind_short_cut(module, "gem_pool", gem_pool);
+  bind_short_cut(module, "statistic_gradient", statistic_gradient);
+  module.def("has_tangent", has_tangent);
   module.def("is_ordinary", is_ordinary);
   module.def("is_differentiated", is_differentiated);
   module.def("call_key", call_key);

@@ -29,6 +29,9 @@ struct Geometry {
   int64_t input_volume() const { return axes[0].input * axes[1].input * axes[2].input; }
   int64_t output_volume() const { return axes[0].output * axes[1].output * axes[2].output; }
 
+  // Padding included. For adaptive windows it is a bound.
+  double kernel_volume() const { return 1.0 * axes[0].kernel * axes[1].kernel * axes[2].kernel; }
+
   // Whether an axis has no say in any value or tap.
   bool passes_through(int a) const {
     return axes[a].is_identity() && (axes[a].input == 1 || !index_taps);

@@ -27,6 +27,37 @@ struct Source {
   Pitches pitches = {};     // All 0 if the tensor is dense.
 };
 
+// Which elements of a dense tensor are present: those whose byte is not 0. The bytes lie in the
+// tensor's order. Only a tensor of at most kMaxSharedMask elements has any that share a byte.
+struct Mask {
+  const uint8_t* data = nullptr;  // Null if all are present.
+  int64_t repeats = 1;            // This many adjacent volumes share their bytes.
+  bool has_channels = true;       // Otherwise a run of `inner` shares one.
+};
+constexpr int64_t kMaxSharedMask = int64_t{1} << 30;
+
+// Statistics of a floating type are kept in this one.
+constexpr DType statistic_dtype(DType dtype) {
+  return dtype == DType::Float64 ? dtype : DType::Float32;
+}
+
+// Of a generalised mean (GeM). The exponent is in the device's memory, since it may be learned.
+struct Power {
+  const double* exponent = nullptr;
+  double eps = 0;           // Smaller elements count as this.
+  bool needs_slope = true;  // Otherwise gem_pool's may be anything.
+};
+
+// The gradient of a global statistic at a present element x. Each pointer is to a statistic for
+// every result, and those that a formula lacks are null.
+//   mean                 scale
+//   variance and mean    scale * (x - center) + shift
+//   generalised mean     scale * (x / center) ** (exponent - 1), or 0 if x is below eps
+struct StatisticGradient {
+  const void *scale, *center = nullptr, *shift = nullptr;
+  Power power = {};
+};
+
 // The operators have checked sizes and types, selected the device, and call a kernel only if
 // neither its operands nor its result are empty. Tensors are dense and aligned to their element
 // only. Results arrive uninitialised. The contents of taps and indices are not to be trusted.
@@ -53,6 +84,25 @@ class Kernels {
   // Floating types.
   virtual void avg_pool_transpose(const Geometry&, DType, Divisor, Source values,
                                   void* output) const = 0;
+
+  // As the methods above, over the present elements. These two always have a mask, and taps.
+  virtual void masked_max_pool(const Geometry&, DType, Extremum, const void* input, Mask,
+                               void* output, void* taps) const = 0;
+  virtual void masked_avg_pool(const Geometry&, DType, Divisor, const void* input, Mask,
+                               void* output) const = 0;
+  // Any type, and sliding windows. `taps` may be null.
+  virtual void median_pool(const Geometry&, DType, const void* input, Mask, void* output,
+                           void* taps) const = 0;
+  // Floating types. The results are statistics.
+  virtual void var_mean_pool(const Geometry&, DType, double correction, const void* input, Mask,
+                             void* variance, void* mean) const = 0;
+  // Floating types, and global windows. The results are statistics: the mean, and its derivative in
+  // the exponent.
+  virtual void gem_pool(const Geometry&, DType, Power, const void* input, Mask, void* mean,
+                        void* slope) const = 0;
+  // Floating types, and global windows. Absent elements get 0. A mean's `input` is null.
+  virtual void statistic_gradient(const Geometry&, DType, const StatisticGradient&,
+                                  const void* input, Mask, void* output) const = 0;
 
   // Any type. Of equal indices the last wins, and kNoIndex moves nothing. Any other index outside
   // the volume returns false, or asserts on a device that cannot report it without synchronising.

@@ -10,6 +10,9 @@
 #define TORCHPOOL_HOST_DEVICE
 #endif
 
+// For arithmetic that both back ends share. On the CPU it takes vectors, which no call may pass.
+#define TORCHPOOL_INLINE TORCHPOOL_HOST_DEVICE inline __attribute__((always_inline))
+
 namespace torchpool {
 
 template <class A, class B>

@@ -21,6 +21,8 @@ from support import (
 # How each tensor lies in memory. "blocked" is named by a layout string, the others by strides.
 MEMORY = ["contiguous", "channels_last", "slice", "channels_last_slice", "gaps", "blocked"]
 SPECIALS = [math.nan, -math.nan, math.inf, -math.inf, -0.0]
+# The dimensions that a mask spans, where S is all that are pooled.
+MASKS = ["NCS", "NS", "S", "NC", "CS", "NW"]
 DIVISORS = [{}, {"count_include_pad": False}, {"divisor_override": 50}]
 
 
@@ -37,6 +39,7 @@ class Case:
     divisor: dict = field(default_factory=dict)
     minimum: bool = False
     seed: int = 0
+    mask: str | None = None  # One of MASKS.
 
     @property
     def is_adaptive(self):
@@ -53,6 +56,14 @@ class Case:
             x[torch.rand(x.shape) < density] = value
         return x.to(device)
 
+    def presence(self, device):
+        if self.mask is None:
+            return None
+        spans = ["N", "C", *["S"] * (len(self.lengths) - 1), "SW"]
+        lengths = zip(spans, (self.batch, self.channels, *self.lengths), strict=True)
+        shape = [n if set(names) & set(self.mask) else 1 for names, n in lengths]
+        return (torch.rand(shape) < (0.7, 0.1, 0.97)[self.seed % 3]).to(device)
+
     def stored(self, x):
         """The same values, in storage that ends with the last of them."""
         order = [0, *range(2, x.dim()), 1] if "channels_last" in self.memory else range(x.dim())
@@ -68,17 +79,23 @@ class Case:
         rank = len(self.lengths)
         if kind == "max" and self.minimum and not self.is_adaptive:
             kind = "min"
-        name = f"adaptive_{kind}_pool" if self.is_adaptive else f"{kind}_pool"
-        pool = partial(function(name, rank), **self.options)
+        if self.is_adaptive and kind in ("var_mean", "gem"):
+            pool = function(f"global_{kind}_pool", rank)
+        else:
+            name = f"adaptive_{kind}_pool" if self.is_adaptive else f"{kind}_pool"
+            pool = partial(function(name, rank), **self.options)
         if self.memory != "blocked":
             return pool
         block = math.gcd(self.channels, 12)
         axes = "DHW"[-rank:]
         layouts = {"layout": f"NC{axes}{block}c", "out_layout": f"NC{block}c{axes}"}
 
-        def blocked(x, **more):
+        def in_blocks(x):
+            return x.unflatten(1, (-1, min(block, x.shape[1]))).movedim(2, -1).contiguous()
+
+        def blocked(x, mask=None, **more):
             result = pool(
-                x.unflatten(1, (-1, block)).movedim(2, -1).contiguous(), **layouts, **more
+                in_blocks(x), mask=mask if mask is None else in_blocks(mask), **layouts, **more
             )
             if isinstance(result, tuple):
                 return tuple(t.flatten(1, 2) for t in result)
@@ -156,9 +173,7 @@ def cases(
     )
 
 
-def check_extreme(pool, inputs, windows, minimum=False, grad=None):
-    """`inputs` hold the same values."""
-    values, indices = reference.max_pool(inputs[0], windows, minimum)
+def _check_selection(pool, inputs, values, indices, grad):
     for x in inputs:
         assert_equal(pool(x), values)
         assert_equal(pool(x, return_indices=True), (values, indices))
@@ -168,15 +183,45 @@ def check_extreme(pool, inputs, windows, minimum=False, grad=None):
             assert_rounded(with_gradient(pool, x, grad)[1], expected)
 
 
-def check_average(pool, inputs, windows, grad=None, **divisor):
-    pool = partial(pool, **divisor)
-    values = reference.avg_pool(inputs[0], windows, **divisor)
+def check_extreme(pool, inputs, windows, minimum=False, grad=None, mask=None):
+    """`inputs` hold the same values."""
+    expected = reference.max_pool(inputs[0], windows, minimum, mask)
+    _check_selection(partial(pool, mask=mask), inputs, *expected, grad)
+
+
+def check_average(pool, inputs, windows, grad=None, **options):
+    pool = partial(pool, **options)
+    values = reference.avg_pool(inputs[0], windows, **options)
     for x in inputs:
         assert_rounded(pool(x), values)
         if x.is_floating_point():
             weights = weights_like(values) if grad is None else grad
-            expected = reference.avg_pool_grad(weights, windows, x.shape[2:], **divisor)
+            expected = reference.avg_pool_grad(weights, windows, x.shape[2:], **options)
             assert_rounded(with_gradient(pool, x, grad)[1], expected)
+
+
+def check_variance(pool, x, windows, **options):
+    x = x.detach().requires_grad_()
+    results, expected = pool(x, **options), reference.var_mean_pool(x, windows, **options)
+    for result, exact in zip(results, expected, strict=True):
+        assert_rounded(result.detach(), exact)
+    if x.isfinite().all():
+        grads = [weights_like(results[0]), weights_like(results[1]).flip(1)]
+        exact = reference.var_mean_pool_grad(grads, x, windows, **options)
+        assert_rounded(torch.autograd.grad(results, x, grads)[0], exact)
+
+
+def check_gem(pool, x, p, mask):
+    x = x.detach().nan_to_num(1, 2, -2).requires_grad_()
+    p = torch.tensor(p, dtype=torch.float64, requires_grad=True)
+    wide = x.detach().double().requires_grad_()
+    result, exact = pool(x, p=p, mask=mask), reference.gem_pool(wide, x.dim() - 2, p, mask=mask)
+    assert_rounded(result.detach(), exact.detach())
+    assert_rounded(pool(x.detach(), p=p.item(), mask=mask), exact.detach())
+    grads = torch.autograd.grad(result, (x, p), weights_like(result))
+    exact_grads = torch.autograd.grad(exact, (wide, p), weights_like(exact))
+    assert_rounded(grads[0], exact_grads[0].cpu())
+    torch.testing.assert_close(grads[1], exact_grads[1], rtol=1e-4, atol=1e-6 * result.numel())
 
 
 def check_unpool(x, lengths):
@@ -193,12 +238,32 @@ def check_unpool(x, lengths):
         assert_equal(with_gradient(unpool, x)[1], grad)
 
 
-def check_against_reference(case, device):
+def _operands(case, device):
     torch.manual_seed(case.seed)
     windows = case.windows()
     x = case.stored(case.values(case.lengths, device))
     grad = case.stored(case.values(reference.output_size(windows), device))
-    check_extreme(case.pool("max"), [x], windows, case.minimum and not case.is_adaptive, grad)
+    return x, windows, grad, case.presence(device)
+
+
+def check_against_reference(case, device):
+    x, windows, grad, mask = _operands(case, device)
+    minimum = case.minimum and not case.is_adaptive
+    check_extreme(case.pool("max"), [x], windows, minimum, grad, mask)
     if case.dtype != torch.bool:
         small = case.stored(x >> 24) if case.dtype == torch.int64 else x  # Sums must fit.
-        check_average(case.pool("avg"), [small], windows, grad, **case.divisor)
+        check_average(case.pool("avg"), [small], windows, grad, mask=mask, **case.divisor)
+
+
+def check_statistics(case, device):
+    """Of adaptive windows, these take only the global one."""
+    x, windows, grad, mask = _operands(case, device)
+    if case.is_adaptive:
+        windows = reference.adaptive(case.lengths, 1)
+    else:
+        expected = reference.median_pool(x, windows, mask)
+        _check_selection(partial(case.pool("median"), mask=mask), [x], *expected, grad)
+    if x.is_floating_point():
+        check_variance(case.pool("var_mean"), x, windows, correction=case.seed % 4 / 2, mask=mask)
+        if case.is_adaptive:
+            check_gem(case.pool("gem"), x, (3.0, 1.0, 2.6, 9.5, 0.7, 2.0, 4.0)[case.seed % 7], mask)

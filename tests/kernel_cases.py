@@ -33,6 +33,7 @@ CASES = [
     sliding([18], 2, 2, **FEW_PIXELS),
     *(sliding([30, 30], 2, 1, channels=c, memory="channels_last") for c in (4, 7, 13, 32)),
     sliding([30, 200], [1, 2], 1),
+    sliding([30, 200], [1, 2], 1, **FEW_PIXELS),
     sliding([30, 30], [1, 2], 1, channels=4, memory="channels_last"),
     adaptive([7, 9], [4, 5], **PIXELS),
     adaptive([4, 5], [2, 3], channels=70),
@@ -53,10 +54,25 @@ CASES = [
     adaptive([50, 50], 3),
     adaptive([50], 3, **FEW_PIXELS),
 ]
+# For the kernels that take a mask.
+MASKED_CASES = [
+    *(
+        sliding([6, 40], kernel, 1, 1)
+        for kernel in ([1, 3], [1, 5], [1, 7], 3, [3, 5], 5, [3, 9], 6)
+    ),
+    sliding([20], 20),
+    sliding([19], 3, 2, **PIXELS),
+    sliding([30, 30], 21, **PIXELS),
+    adaptive([7, 7], 1, channels=70),
+    adaptive([45, 47], 1, **PIXELS),
+    adaptive([600], 2, channels=3),
+    sliding([400], 200, 200, channels=3),
+    sliding([2000], 200, 7, dilation=2),
+]
 
 
-def as_text(case):
-    """The geometry, as the programs in cpu_host read it."""
+def as_text(case, masked=None):
+    """The geometry, as the programs in cpu_host read it. kernels.cpp takes `masked` after it."""
     rank = len(case.lengths)
 
     def per_axis(name):
@@ -70,4 +86,4 @@ def as_text(case):
     for length, kernel, stride, dilation, padding, bins in zip(case.lengths, *options, strict=True):
         output = bins or (length + 2 * padding - dilation * (kernel - 1) - 1) // stride + 1
         numbers += [length, output, kernel, stride, dilation, padding, padding]
-    return " ".join(map(str, numbers))
+    return " ".join(map(str, numbers if masked is None else [*numbers, int(masked)]))

@@ -1,7 +1,7 @@
 """Naive pooling, one window at a time in float64 or int64. It shares nothing with torchpool.
 
 Describe the windows with `sliding` or `adaptive`, then pass them to the other functions, which
-pool the last dimensions of a tensor and return CPU tensors.
+pool the last dimensions of a tensor and return CPU tensors. A `mask` broadcasts to the input.
 """
 
 import itertools
@@ -13,18 +13,24 @@ import torch
 
 
 class Window(NamedTuple):
-    positions: np.ndarray  # Of its real taps.
+    positions: np.ndarray  # Of its real taps, or of the elements that its taps stand for.
     padded_count: int  # Those plus its taps in the padding.
 
 
-def sliding(lengths, kernel_size, stride=None, padding=0, dilation=1, ceil_mode=False):
+def sliding(
+    lengths, kernel_size, stride=None, padding=0, dilation=1, ceil_mode=False, padding_mode=None
+):
     """Each axis's windows. `padding` is a string, an int, or an int or a pair for each axis."""
     options = kernel_size, stride or kernel_size, padding, dilation
     options = [[o] * len(lengths) if isinstance(o, (int, str)) else o for o in options]
-    return [_sliding_axis(*axis, ceil_mode) for axis in zip(lengths, *options, strict=True)]
+    axes = zip(lengths, *options, strict=True)
+    return [_sliding_axis(*axis, ceil_mode, padding_mode) for axis in axes]
 
 
-def _sliding_axis(length, kernel, stride, padding, dilation, ceil_mode):
+NUMPY_MODES = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
+
+
+def _sliding_axis(length, kernel, stride, padding, dilation, ceil_mode, padding_mode):
     span = dilation * (kernel - 1) + 1
     if padding in ("same", "same_lower"):
         total = max((math.ceil(length / stride) - 1) * stride + span - length, 0)
@@ -40,6 +46,10 @@ def _sliding_axis(length, kernel, stride, padding, dilation, ceil_mode):
     if ceil_mode and extra - stride + span < end and extra < length:
         starts.append(extra)
 
+    if padding_mode is not None:
+        sources = np.pad(np.arange(length), (before, after), NUMPY_MODES[padding_mode])
+        taps = [sources[before + start :][:span:dilation] for start in starts]
+        return [Window(positions, len(positions)) for positions in taps]
     windows = []
     for start in starts:
         offsets = np.arange(length) - start
@@ -92,21 +102,45 @@ def _losing_value(dtype, minimum):
     return torch.iinfo(dtype).max if minimum else torch.iinfo(dtype).min
 
 
-def max_pool(input, windows, minimum=False):
-    """Values, of the input's type, and indices."""
+def _present(mask, shape, rank):
+    return _rows((torch.tensor(1) if mask is None else mask != 0).expand(shape), rank) != 0
+
+
+def _select(input, windows, mask, choose, absent):
+    """`choose(values, is_present)` gives each row's value. Its first tap wins, or the last NaN."""
     rank, size = len(windows), output_size(windows)
-    rows = _rows(input, rank)
-    values = np.full((len(rows), math.prod(size)), _losing_value(input.dtype, minimum), rows.dtype)
-    indices = np.full(values.shape, -1)
+    rows, present = _rows(input, rank), _present(mask, input.shape, rank)
+    indices = np.full((len(rows), math.prod(size)), -1)
     for output, taps, _ in _each_window(windows, input.shape[-rank:]):
         if len(taps):
-            window = rows[:, taps]
-            nan = window != window
-            first_best = window.argmin(1) if minimum else window.argmax(1)
+            window, is_present = rows[:, taps], present[:, taps]
+            nan = (window != window) & is_present
+            first = (is_present & (window == choose(window, is_present)[:, None])).argmax(1)
             last_nan = len(taps) - 1 - nan[:, ::-1].argmax(1)
-            indices[:, output] = taps[np.where(nan.any(1), last_nan, first_best)]
-            values[:, output] = rows[np.arange(len(rows)), indices[:, output]]
+            winners = taps[np.where(nan.any(1), last_nan, first)]
+            indices[:, output] = np.where(is_present.any(1), winners, -1)
+    values = np.where(indices < 0, absent, np.take_along_axis(rows, indices, 1))
     return _shaped(values, input, size).to(input.dtype), _shaped(indices, input, size)
+
+
+def max_pool(input, windows, minimum=False, mask=None):
+    """Values, of the input's type, and indices."""
+    loser = _losing_value(input.dtype, minimum)
+
+    def extreme(window, is_present):
+        return (np.min if minimum else np.max)(np.where(is_present, window, loser), 1)
+
+    return _select(input, windows, mask, extreme, loser)
+
+
+def median_pool(input, windows, mask=None):
+    """Values, of the input's type, and indices."""
+
+    def median(window, is_present):
+        ranked = np.sort(np.where(is_present, window, _losing_value(input.dtype, True)))
+        return ranked[np.arange(len(ranked)), (is_present.sum(1) - 1) // 2]
+
+    return _select(input, windows, mask, median, 0)
 
 
 @np.errstate(all="ignore")
@@ -119,19 +153,22 @@ def max_pool_grad(grad_output, indices, lengths):
     return _shaped(result, grad_output, lengths)
 
 
-def _divided_windows(windows, lengths, count_include_pad, divisor_override):
+def _divided_windows(windows, lengths, present, count_include_pad, divisor_override):
     for output, taps, padded_count in _each_window(windows, lengths):
         if len(taps):
-            yield output, taps, divisor_override or (len(taps), padded_count)[count_include_pad]
+            count = present[:, taps].sum(1) + (padded_count - len(taps)) * count_include_pad
+            yield output, taps, divisor_override or np.maximum(count, 1)
 
 
 @np.errstate(all="ignore")
-def avg_pool(input, windows, count_include_pad=True, divisor_override=None):
+def avg_pool(input, windows, count_include_pad=True, divisor_override=None, mask=None):
     """In float64, or in the input's type if that is an integer."""
     size, lengths = output_size(windows), input.shape[-len(windows) :]
-    rows = _rows(input, len(windows))
+    present = _present(mask, input.shape, len(windows))
+    rows = np.where(present, _rows(input, len(windows)), 0)
     result = np.zeros((len(rows), math.prod(size)), rows.dtype)
-    for output, taps, n in _divided_windows(windows, lengths, count_include_pad, divisor_override):
+    divisor = count_include_pad, divisor_override
+    for output, taps, n in _divided_windows(windows, lengths, present, *divisor):
         total = rows[:, taps].sum(1)
         exact = input.is_floating_point()
         result[:, output] = total / n if exact else (total - np.fmod(total, n)) // n
@@ -140,13 +177,65 @@ def avg_pool(input, windows, count_include_pad=True, divisor_override=None):
 
 
 @np.errstate(all="ignore")
-def avg_pool_grad(grad_output, windows, lengths, count_include_pad=True, divisor_override=None):
+def avg_pool_grad(
+    grad_output, windows, lengths, count_include_pad=True, divisor_override=None, mask=None
+):
     """In float64, for an input with these pooled lengths."""
     grads = _rows(grad_output, len(lengths))
-    result = np.zeros((len(grads), math.prod(lengths)))
-    for output, taps, n in _divided_windows(windows, lengths, count_include_pad, divisor_override):
-        result[:, taps] += grads[:, output, None] / n
-    return _shaped(result, grad_output, lengths)
+    present = _present(mask, (*grad_output.shape[: -len(lengths)], *lengths), len(lengths))
+    result = np.zeros(present.shape)
+    divisor = count_include_pad, divisor_override
+    for output, taps, n in _divided_windows(windows, lengths, present, *divisor):
+        np.add.at(result, (slice(None), taps), (grads[:, output] / n)[:, None])
+    return _shaped(np.where(present, result, 0), grad_output, lengths)
+
+
+def _deviations(input, windows, correction, mask):
+    """For each window: its place, taps, deviations, mean, count, and 1 / (count - correction)."""
+    rank = len(windows)
+    present = _present(mask, input.shape, rank)
+    rows = np.where(present, _rows(input, rank), 0)
+    for output, taps, _ in _each_window(windows, input.shape[-rank:]):
+        count = present[:, taps].sum(1)
+        mean = rows[:, taps].sum(1) / np.maximum(count, 1)
+        is_used = present[:, taps] & (count > correction)[:, None]
+        deviations = np.where(is_used, rows[:, taps] - mean[:, None], 0)
+        weight = np.where(count > correction, 1 / (count - correction), 0)
+        yield output, taps, deviations, mean, np.maximum(count, 1), weight
+
+
+@np.errstate(all="ignore")
+def var_mean_pool(input, windows, correction=0, mask=None):
+    """In float64."""
+    size = output_size(windows)
+    variances, means = np.zeros((2, math.prod(input.shape[: -len(size)]), math.prod(size)))
+    for output, _, deviations, mean, _, weight in _deviations(input, windows, correction, mask):
+        variances[:, output], means[:, output] = (deviations**2).sum(1) * weight, mean
+    return _shaped(variances, input, size), _shaped(means, input, size)
+
+
+@np.errstate(all="ignore")
+def var_mean_pool_grad(grads, input, windows, correction=0, mask=None):
+    """In float64, from the gradients of the variance and of the mean."""
+    rank = len(windows)
+    of_variance, of_mean = (_rows(grad, rank) for grad in grads)
+    present = _present(mask, input.shape, rank)
+    result = np.zeros(present.shape)
+    for at, taps, deviations, _, count, weight in _deviations(input, windows, correction, mask):
+        terms = (2 * of_variance[:, at] * weight)[:, None] * deviations
+        np.add.at(result, (slice(None), taps), terms + (of_mean[:, at] / count)[:, None])
+    return _shaped(np.where(present, result, 0), input, input.shape[-rank:])
+
+
+def gem_pool(input, rank, p, eps=1e-6, mask=None):
+    """In float64, and differentiable."""
+    present = (torch.tensor(True) if mask is None else mask.cpu() != 0).expand(input.shape)
+    x, axes = torch.where(present, input.cpu().double(), 1), list(range(-rank, 0))
+    sums = torch.where(present, x.clamp(min=eps) ** p, 0).sum(axes, keepdim=True)
+    count = present.sum(axes, keepdim=True)
+    return torch.where(
+        count > 0, torch.where(count > 0, sums / count.clamp(min=1), 1) ** (1 / p), 0
+    )
 
 
 def _last_writers(indices, rank):

@@ -76,6 +76,19 @@ def _pool_and_unpool(x, stride, output_size):
     return P.max_unpool2d(values, indices, 3, stride, 1, output_size)
 
 
+# These masks are made of the input, so that they have its size, device and kind in every test.
+def _mask(x):
+    return (x.detach() * 997).cos() > -0.6
+
+
+def _shared_mask(x):
+    return x.new_ones((1, 1, x.shape[2], x.shape[3])).cumsum(2).cumsum(3) % 4 > 0.5
+
+
+def _joined(results):
+    return results[0] + results[1] / 4
+
+
 # A call of each operation, on an (N, 4, H, W) tensor whose H and W are at least 5.
 OPERATIONS = {
     "max": lambda x: P.max_pool2d(x, 3, 2, 1),
@@ -91,6 +104,16 @@ OPERATIONS = {
     "adaptive_avg": lambda x: P.adaptive_avg_pool2d(x, (7, 2)),
     "global_max": lambda x: P.global_max_pool2d(x, keepdim=False),
     "global_avg": lambda x: P.global_avg_pool2d(x),
+    "masked_max": lambda x: P.max_pool2d(
+        x, 3, 2, 1, return_indices=True, mask=_mask(x), padding_mode="reflect"
+    ),
+    "masked_avg": lambda x: P.avg_pool2d(x, 3, 2, 1, mask=_shared_mask(x)),
+    "masked_global_avg": lambda x: P.global_avg_pool2d(x, mask=_shared_mask(x).long()),
+    "median": lambda x: P.median_pool2d(x, (2, 3), 2, "same", padding_mode="circular"),
+    "masked_median": lambda x: P.median_pool2d(x, 2, 2, 1, return_indices=True, mask=_mask(x)),
+    "var_mean": lambda x: _joined(P.var_mean_pool2d(x, 3, 2, 1, correction=1, mask=_mask(x))),
+    "global_var_mean": lambda x: _joined(P.global_var_mean_pool2d(x, keepdim=False)),
+    "gem": lambda x: P.global_gem_pool2d(x, 2.5, mask=_shared_mask(x)),
     "unpool": lambda x: _pool_and_unpool(x, 2, x.shape[2:]),
     "unpool_default_size": lambda x: _pool_and_unpool(x, 1, None),
     "dilate": lambda x: P.dilate(x, (1, 1, 2, 3), 0.5),

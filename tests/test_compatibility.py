@@ -25,6 +25,13 @@ SCHEMAS = [
     f"_taps_to_indices(Tensor taps, SymInt[] input_size, {WINDOWS}) -> Tensor",
     f"_avg_pool(Tensor input, {WINDOWS}, {DIVISOR}) -> Tensor",
     f"_avg_pool_transpose(Tensor values, SymInt[] input_size, {WINDOWS}, {DIVISOR}) -> Tensor",
+    f"_masked_max_pool(Tensor input, Tensor mask, {WINDOWS}, bool minimum) -> (Tensor, Tensor)",
+    f"_masked_avg_pool(Tensor input, Tensor mask, {WINDOWS}, {DIVISOR}) -> Tensor",
+    f"_median_pool(Tensor input, Tensor? mask, {WINDOWS}) -> Tensor",
+    f"_median_pool_with_taps(Tensor input, Tensor? mask, {WINDOWS}) -> (Tensor, Tensor)",
+    f"_var_mean_pool(Tensor input, Tensor? mask, {WINDOWS}, float correction) -> (Tensor, Tensor)",
+    f"_pad(Tensor input, {WINDOWS}, str padding_mode) -> Tensor",
+    f"_pad_transpose(Tensor values, SymInt[] input_size, {WINDOWS}, str padding_mode) -> Tensor",
     "_unpool(Tensor values, Tensor indices, SymInt[] output_size, int dim, bool channels_last)"
     " -> Tensor",
     "_unpool_transpose(Tensor input, Tensor indices, int rank, int dim, bool channels_last)"

@@ -35,12 +35,14 @@ def test_inductor_forward_and_backward(device):
 
 
 def test_one_graph_serves_all_sizes():
-    counter = CompileCounterWithBackend("aot_eager")
+    counter, counts = CompileCounterWithBackend("aot_eager"), set()
     compiled = torch.compile(all_operations, backend=counter, fullgraph=True, dynamic=True)
     for shape in [(2, 4, 9, 11), (3, 4, 12, 8), (5, 4, 21, 22)]:
         x = channels_last(distinct(*shape))
         assert_close(with_gradients(compiled, x), with_gradients(all_operations, x))
-    assert counter.frame_count == 1
+        counts.add(counter.frame_count)
+    # Within the first call Dynamo starts again, once it learns that GeM's eps must be a constant.
+    assert counts in ({1}, {2})
 
 
 def test_inductor_with_dynamic_sizes(device):

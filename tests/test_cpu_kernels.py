@@ -6,8 +6,8 @@ from dataclasses import replace
 import pytest
 import torch
 import torch.nn.functional as F
-from cases import check_against_reference
-from kernel_cases import CASES, SQUARES
+from cases import check_against_reference, check_statistics
+from kernel_cases import CASES, MASKED_CASES, SQUARES
 from support import ALL_TYPES, assert_equal, assert_rounded, channels_last, sample, with_gradient
 
 import torchpool
@@ -27,6 +27,10 @@ def test_every_kernel_matches_the_reference(take_variants):
     for case in CASES:
         for dtype in ALL_TYPES:
             check_against_reference(replace(case, dtype=dtype), "cpu")
+    for case in MASKED_CASES:
+        for dtype in ALL_TYPES:
+            check_against_reference(replace(case, dtype=dtype, mask="NCS"), "cpu")
+            check_statistics(replace(case, dtype=dtype), "cpu")
     variants = take_variants()
     assert len(variants) > 100
     assert [name for name, has_run in variants.items() if not (has_run or "Streamed" in name)] == []

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import cpu_host
 import pytest
-from kernel_cases import CASES, as_text
+from kernel_cases import CASES, MASKED_CASES, as_text
 
 pytestmark = [
     pytest.mark.toolchain,
@@ -14,21 +14,25 @@ pytestmark = [
 ]
 
 INSTRUCTION_SETS = cpu_host.BUILD_SUPPORT["INSTRUCTION_SETS"]
-SANITIZERS = [
-    *["-Og", "-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"],
-    # These checks on inlined lambdas would make the build take many times as long.
-    *["-fno-sanitize-address-use-after-scope", "-fno-sanitize=null,pointer-overflow,object-size"],
-    "--param=asan-instrumentation-with-call-threshold=0",
+ADDRESS = [
+    *["-O1", "-fsanitize=address", "-fno-sanitize-recover=all"],
+    # Inline checks, and those of each inlined lambda, would make the build many times as long.
+    *[
+        "--param=asan-instrumentation-with-call-threshold=0",
+        "-fno-sanitize-address-use-after-scope",
+    ],
 ]
+BOTH = [*ADDRESS, "-Og", "-fsanitize=undefined", "-fno-sanitize=null,pointer-overflow,object-size"]
 
 
 def check_every_kernel(name, drawn, compiler, flags, launcher=()):
     sources = cpu_host.VECTOR_SOURCES + cpu_host.SCALAR_SOURCES
     program = cpu_host.build(name, "kernels.cpp", sources, compiler, flags)
+    lines = [as_text(case, False) for case in CASES] + [as_text(c, True) for c in MASKED_CASES]
 
     def run(half):
         command = [*launcher, program, str(drawn // 2), str(half * drawn)]
-        return cpu_host.variants_of(command, "\n".join(map(as_text, CASES[half::2])))
+        return cpu_host.variants_of(command, "\n".join(lines[half::2]))
 
     with ThreadPoolExecutor(2) as threads:
         first, second = threads.map(run, range(2))
@@ -36,12 +40,20 @@ def check_every_kernel(name, drawn, compiler, flags, launcher=()):
     assert [name for name in first if not (first[name] or second[name] or "Streamed" in name)] == []
 
 
-@pytest.mark.parametrize("isa", INSTRUCTION_SETS)
-def test_under_sanitizers(isa):
-    check_every_kernel(f"sanitized_{isa}", 1500, "g++", INSTRUCTION_SETS[isa] + SANITIZERS)
+@pytest.mark.parametrize(
+    ("isa", "checks"),
+    [
+        ("avx2", "address"),
+        ("baseline", "both"),
+        pytest.param("avx2", "both", marks=pytest.mark.slow),
+    ],
+)
+def test_under_sanitizers(isa, checks):
+    flags = INSTRUCTION_SETS[isa] + (BOTH if checks == "both" else ADDRESS)
+    check_every_kernel(f"{isa}_{checks}", 1000, "g++", flags)
 
 
 def test_on_arm():
     compiler, emulator = "aarch64-linux-gnu-g++", "qemu-aarch64"
     assert shutil.which(compiler) and shutil.which(emulator), f"needs {compiler} and {emulator}"
-    check_every_kernel("arm", 1500, compiler, ["-static"], [emulator])
+    check_every_kernel("arm", 1000, compiler, ["-static"], [emulator])

@@ -23,6 +23,9 @@ TYPES = {
     "avg_transpose": FLOATS,
     "scatter": FLOATS,
     "gather": FLOATS,
+    "masked_max": [*FLOATS, *INTEGERS, "bool"],
+    "masked_avg": [*FLOATS, *INTEGERS],
+    "var_mean": FLOATS,
 }
 ONE_PER_WIDTH = ["uint8", "bfloat16", "float32", "int64"]
 NO_32_BIT_OFFSETS = {"max_offset": 8}
@@ -35,10 +38,11 @@ def harness():
     return cuda_host.build()
 
 
-def any_options(rng):
+def any_options(rng, operation):
     return {
         "minimum": rng.random() < 0.5,
         "count_padding": rng.random() < 0.5,
+        "mask": rng.random() < 0.5 and operation == "var_mean",
         "divisor": rng.choice([0, 0, 0, 0, 3, -1]),
     }
 
@@ -65,7 +69,9 @@ def pooling_cases():
     for operation, dtypes in TYPES.items():
         for dtype in dtypes:
             for axes, layout in itertools.product(general, layouts(dtype)):
-                yield case(operation, dtype, *axes, **layout, **AS_IF_LARGE, **any_options(rng))
+                yield case(
+                    operation, dtype, *axes, **layout, **AS_IF_LARGE, **any_options(rng, operation)
+                )
             for axes in general[1:3]:
                 yield case(operation, dtype, *axes, inner=2, **NO_32_BIT_OFFSETS)
             yield case(operation, dtype, *general[0], outer=13)
@@ -106,8 +112,37 @@ def elementwise_cases():
                     yield case("dilate", dtype, **shape, **limits)
 
 
+def median_cases():
+    rng = random.Random(0)
+    windows = [
+        [sliding(9, 3, 1, 1)] * 2,
+        [sliding(30, 7, 2, 8, dilation=2, ceil=True)],
+        [sliding(9, 5, 1, 2, 4), sliding(7, 4, 2, 1)],
+        [sliding(4, 3, 1, 1), sliding(5, 3, 2, 3), sliding(4, 2, 1, 1, dilation=3)],
+        [sliding(1, 3, 1, 1), sliding(5, 1), sliding(6, 2, 3)],
+        [sliding(9, 6, 2, 3)] * 2,
+        [sliding(9, 17, 3, 8)] * 2,
+    ]
+    problems = itertools.product(TYPES["max"], windows, [{}, {"mask": 1}, NO_32_BIT_OFFSETS])
+    for dtype, axes, options in problems:
+        layout = rng.choice([{"outer": 6}, {"outer": 2, "inner": 3, "max_blocks": 1}])
+        yield case("median", dtype, *axes, **layout, **options, no_taps=rng.random() < 0.3)
+
+
+def global_cases():
+    shapes = [[adaptive(1, 1)], [adaptive(7, 1)] * 2, [adaptive(64, 1)], [adaptive(1030, 1)]]
+    for dtype, axes, mask in itertools.product(FLOATS, shapes, [False, True]):
+        for layout in [*layouts(dtype), {"outer": 6}, {"inner": 2, **NO_32_BIT_OFFSETS}]:
+            for operation in ["gem", "var_mean", "masked_avg", "masked_max"]:
+                yield case(operation, dtype, *axes, **layout, mask=mask)
+                yield case(operation, dtype, *axes, **layout, **AS_IF_LARGE, mask=mask)
+            for formula in range(3):
+                yield case("statistic_gradient", dtype, *axes, **layout, mask=mask, formula=formula)
+
+
 def test_every_compiled_kernel_matches_the_reference(harness):
-    launches = harness.run([*pooling_cases(), *separated_cases(), *elementwise_cases()])
+    kinds = pooling_cases, separated_cases, elementwise_cases, median_cases, global_cases
+    launches = harness.run([line for cases in kinds for line in cases()])
     reached = {launch.kernel for launches_of_case in launches for launch in launches_of_case}
     assert sorted(set(harness.kernels.values()) - reached) == []
 
@@ -143,7 +178,7 @@ def random_case(rng, longest=(300, 22, 7), **options):
         "shared_bytes": rng.choice([2048, 8192, 49152]),
         "index_taps": rng.random() < 0.2,
     }
-    return case(operation, dtype, *axes, **defaults | any_options(rng) | options)
+    return case(operation, dtype, *axes, **defaults | any_options(rng, operation) | options)
 
 
 def test_random_problems_match_the_reference(harness):

@@ -59,6 +59,7 @@ def check_dtensors(mesh):
             if (name, dim) != ("max_3d_layout", 1):
                 assert check_sharded(operation, x, mesh, dim) == 0, (name, dim)
     assert check_sharded(OPERATIONS["max"], x, mesh, 2) > 0
+    assert check_sharded(lambda x: P.global_avg_pool2d(x, mask=x[:, :1] > 0), x, mesh, 0) == 0
     # These differ only in arguments that DTensor's cache ignores by default.
     for strides in [(1, 1, 2, 2), (1, 1, 3, 1)]:
         check_sharded(lambda x, s=strides: P.dilate(x, s), x, mesh, 0)

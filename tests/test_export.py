@@ -108,7 +108,8 @@ def test_a_feature_extractor_calls_hooks():
 def test_jit_trace_serves_other_sizes(name):
     traced = reloaded(torch.jit.trace(Call(OPERATIONS[name]), distinct(2, 4, 6, 7)), torch.jit)
     x = distinct(3, 4, 9, 12)
-    assert_equal(with_gradient(traced, x), with_gradient(OPERATIONS[name], x))
+    check = assert_close if name == "gem" else assert_equal  # A tracer gets GeM as a composition.
+    check(with_gradient(traced, x), with_gradient(OPERATIONS[name], x))
 
 
 def test_jit_trace_follows_windows_taken_from_the_shape():

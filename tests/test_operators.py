@@ -13,6 +13,8 @@ Y = torch.ones(2, 3, 2, 3)
 TAPS, INDICES = torch.zeros_like(Y, dtype=torch.uint8), torch.zeros_like(Y, dtype=torch.long)
 WINDOWS = [2, "floor", [2, 2], [2, 2], [0, 0, 0, 0], [1, 1], False]
 BINS = [2, "adaptive", [2, 3], [], [], [], False]
+PADDED = [2, "ceil", [2, 2], [2, 2], [1, 1, 0, 2], [1, 1], False]
+MASK = torch.ones(2, 1, 4, 6, dtype=torch.bool)
 VALID = {
     "max_pool": [X, *WINDOWS, False],
     "max_pool_with_taps": [X, *BINS, False],
@@ -21,6 +23,13 @@ VALID = {
     "taps_to_indices": [TAPS, [4, 6], *WINDOWS],
     "avg_pool": [X, *WINDOWS, True, None],
     "avg_pool_transpose": [Y, [4, 6], *BINS, True, None],
+    "masked_max_pool": [X, MASK, *BINS, False],
+    "masked_avg_pool": [X, MASK, *WINDOWS, True, None],
+    "median_pool": [X, MASK, *WINDOWS],
+    "median_pool_with_taps": [X, MASK, *PADDED],
+    "var_mean_pool": [X, MASK, *WINDOWS, 1.0],
+    "pad": [X, *PADDED, "reflect"],
+    "pad_transpose": [torch.ones(2, 3, 6, 6), [4, 6], *PADDED, "circular"],
     "unpool": [Y, INDICES, [4, 6], 2, False],
     "unpool_transpose": [X, INDICES, 2, 2, False],
     "dilate": [X, [1, 1, 2, 2], 0, None],
@@ -94,7 +103,7 @@ def replacements(value):
         same_length = st.lists(NUMBERS, min_size=len(value), max_size=len(value))
         return same_length | st.lists(NUMBERS, max_size=7)
     if isinstance(value, str):
-        return st.sampled_from(["floor", "ceil", "same", "same_lower", "adaptive", ""])
+        return st.sampled_from(["floor", "ceil", "same", "same_lower", "adaptive", "replicate", ""])
     return st.booleans() if isinstance(value, bool) else NUMBERS
 
 

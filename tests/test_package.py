@@ -19,17 +19,23 @@ import torchpool.functional as P
 ROOT = Path(__file__).parent.parent
 PACKAGE = Path(torchpool.__file__).parent
 LAYOUTS = "layout=None, out_layout=None"
+MASKED = f"mask=None, {LAYOUTS}"
+PADDED = f"mask=None, padding_mode=None, {LAYOUTS}"
 WINDOW = "kernel_size, stride=None, padding=0"
 MAX = f"input, {WINDOW}, dilation=1, ceil_mode=False"
 AVG = f"input, {WINDOW}, ceil_mode=False, count_include_pad=True, divisor_override=None"
 SIGNATURES = {
-    "max_pool": f"{MAX}, return_indices=False, *, {LAYOUTS}",
-    "min_pool": f"{MAX}, return_indices=False, *, {LAYOUTS}",
-    "avg_pool": f"{AVG}, *, dilation=1, {LAYOUTS}",
-    "adaptive_max_pool": f"input, output_size, return_indices=False, *, {LAYOUTS}",
-    "adaptive_avg_pool": f"input, output_size, *, {LAYOUTS}",
-    "global_max_pool": f"input, return_indices=False, *, keepdim=True, {LAYOUTS}",
-    "global_avg_pool": f"input, *, keepdim=True, {LAYOUTS}",
+    "max_pool": f"{MAX}, return_indices=False, *, {PADDED}",
+    "min_pool": f"{MAX}, return_indices=False, *, {PADDED}",
+    "avg_pool": f"{AVG}, *, dilation=1, {PADDED}",
+    "adaptive_max_pool": f"input, output_size, return_indices=False, *, {MASKED}",
+    "adaptive_avg_pool": f"input, output_size, *, {MASKED}",
+    "global_max_pool": f"input, return_indices=False, *, keepdim=True, {MASKED}",
+    "global_avg_pool": f"input, *, keepdim=True, {MASKED}",
+    "median_pool": f"{MAX}, return_indices=False, *, {PADDED}",
+    "var_mean_pool": f"{MAX}, *, correction=0, {PADDED}",
+    "global_var_mean_pool": f"input, *, correction=0, keepdim=True, {MASKED}",
+    "global_gem_pool": f"input, p=3.0, eps=1e-06, *, keepdim=True, {MASKED}",
     "max_unpool": f"input, indices, {WINDOW}, output_size=None, *, dilation=1, layout=None",
     "max_pool_grad": f"grad_output, {MAX}, *, {LAYOUTS}",
     "avg_pool_grad": f"grad_output, {AVG}, *, dilation=1, {LAYOUTS}",
@@ -60,7 +66,7 @@ def public_callables():
 @pytest.mark.parametrize("member", public_callables(), ids=lambda member: member.__name__)
 def test_help_shows_short_annotations_and_type_hints_are_real(member):
     signature = inspect.signature(member)
-    assert not re.search(r"Union|Optional|['~]|\w\.\w", str(signature)), signature
+    assert not re.search(r"Union|Optional|['~]|\w\.[A-Za-z_]", str(signature)), signature
     shown = pydoc.render_doc(member, renderer=pydoc.plaintext)
     assert all(str(parameter) in shown for parameter in signature.parameters.values())
     hints = typing.get_type_hints(member.__init__ if isinstance(member, type) else member)
@@ -86,7 +92,8 @@ def test_the_package_docstring_says_where_to_start():
 def test_nothing_else_is_public():
     assert set(P.__all__) == {function(f, rank).__name__ for f in SIGNATURES for rank in RANKS}
     layers = {n.title().replace("_", "").replace("D", "d") for n in P.__all__ if n.endswith("d")}
-    assert set(torchpool.nn.__all__) == {n for n in layers if "Grad" not in n} | {"Dilate"}
+    layers = {name.replace("Gem", "GeM") for name in layers if "Grad" not in name}
+    assert set(torchpool.nn.__all__) == layers | {"Dilate"}
     top = {"build_info", "convert", "functional", "nn", "revert"}
     top |= {"disable", "enable", "fuse", "profile"}
     assert {name for name in vars(torchpool) if not name.startswith("_")} == top
@@ -202,6 +209,8 @@ def use(x: Tensor, either: bool) -> None:
     assert_type(P.adaptive_max_pool3d(x, (1, None, 2), True), tuple[Tensor, Tensor])
     assert_type(P.global_max_pool2d(x, either, keepdim=False), Tensor | tuple[Tensor, Tensor])
     assert_type(P.avg_pool2d(x, kernel_size=x.shape[2:], dilation=2), Tensor)
+    assert_type(P.median_pool2d(x, 3, mask=x, padding_mode="reflect"), Tensor)
+    assert_type(P.global_var_mean_pool1d(x, mask=x), tuple[Tensor, Tensor])
     torchpool.nn.AvgPool1d(3, padding="same", dilation=2)
     P.avg_pool2d(x, 2.5)  # type: ignore[arg-type]
 """

@@ -7,10 +7,19 @@ from functools import partial
 import pytest
 import reference
 import torch
-from cases import MEMORY, Case, cases, check_against_reference, check_unpool
+from cases import (
+    MASKS,
+    MEMORY,
+    Case,
+    cases,
+    check_against_reference,
+    check_statistics,
+    check_unpool,
+)
 from hypothesis import HealthCheck, assume, example, given, seed, settings
 from hypothesis import strategies as st
 from support import assert_equal, channels_last, with_gradient
+from torch.utils._pytree import tree_leaves
 
 import torchpool.functional as P
 
@@ -31,6 +40,43 @@ def test_small_problems_match_the_reference(batch, device):
     @given(cases())
     def check(case):
         check_against_reference(case, device)
+
+    check()
+
+
+@batches
+def test_masks_and_statistics_match_the_reference(batch, device):
+    @seed(batch)
+    @drawn(max_examples=min(CASES, BATCH) // 4, derandomize=False)
+    @given(cases(), st.sampled_from([None, None, *MASKS]))
+    def check(case, mask):
+        case.mask = mask
+        check_statistics(case, device)
+        if mask:
+            check_against_reference(case, device)
+
+    check()
+
+
+@batches
+def test_padding_modes_match_the_reference(batch, device):
+    @seed(batch)
+    @drawn(max_examples=min(CASES, BATCH) // 10, derandomize=False)
+    @given(cases(), st.sampled_from([None, *MASKS[:3]]), st.sampled_from([*reference.NUMPY_MODES]))
+    def check(case, mask, mode):
+        assume(not case.is_adaptive)
+        assume(math.prod(sum(w.padded_count for w in axis) for axis in case.windows()) < 50_000)
+        # The gradient of a 16-bit type is rounded twice.
+        if case.dtype in (torch.float16, torch.bfloat16):
+            case.dtype = torch.float32
+        case.mask, case.options = mask, {**case.options, "padding_mode": mode}
+        try:
+            case.pool("max")(case.values(case.lengths, "meta"))
+        except ValueError as error:
+            assert "needs padding of at most" in str(error)
+            case.options["padding_mode"] = "replicate"
+        check_against_reference(case, device)
+        check_statistics(case, device)
 
     check()
 
@@ -111,6 +157,18 @@ def assert_same_for_any_thread_count(compute):
 @example(case=Case([300_001], {"output_size": 7}))
 def test_bits_do_not_depend_on_the_thread_count(case):
     assert_same_for_any_thread_count(lambda: [t for run in run_floats(case, "cpu") for t in run])
+
+
+@drawn(max_examples=30 + CASES // 100)
+@given(case=large_cases, mask=st.sampled_from([None, *MASKS]))
+def test_masks_and_statistics_do_not_depend_on_the_thread_count(case, mask):
+    assume(case.batch * case.channels * math.prod(case.lengths) < 300_000)
+    assume(math.prod(sum(w.padded_count for w in axis) for axis in case.windows()) < 1_000_000)
+    case.mask, case.dtype = mask, torch.float32
+    x = case.stored(torch.randn(case.batch, case.channels, *case.lengths))
+    kinds = "max", "avg", "var_mean", "gem" if case.is_adaptive else "median"
+    pools = [partial(case.pool(kind), mask=case.presence("cpu")) for kind in kinds]
+    assert_same_for_any_thread_count(lambda: tree_leaves([with_gradient(p, x) for p in pools]))
 
 
 @pytest.mark.parametrize("arrange", [torch.clone, channels_last])

@@ -11,7 +11,7 @@ from torch import fx
 from torchpool import _torch_private as torch_private
 from torchpool import functional, nn
 from torchpool._arguments import ArgumentError
-from torchpool._fuse import Model, as_written, can_unfuse, graphs_of, unfuse
+from torchpool._fuse import Model, as_written, can_unfuse, graphs_of, has_mask, unfuse
 from torchpool._layers.bases import Layer, extras_in_use
 
 _OURS = {
@@ -89,7 +89,7 @@ def revert(model: Model) -> Model:
             )
         for graph in graphs_of(module):
             for node in as_written(graph).nodes:
-                _torch_call(node, name)
+                _torch_call(node, module, name)
 
     for name, module in model.named_modules():
         unfuse(module)
@@ -105,9 +105,12 @@ def revert(model: Model) -> Model:
 
 def _revert_calls(root: fx.GraphModule, name: str) -> None:
     nodes = [node for graph in graphs_of(root) for node in graph.nodes]
-    calls = {node: call for node in nodes if (call := _torch_call(node, name))}
+    calls = {node: call for node in nodes if (call := _torch_call(node, root, name))}
     for node, (function, arguments) in calls.items():
         node.target, node.args, node.kwargs = function, (arguments.pop("input"),), arguments
+    for node in nodes:
+        if _is_own_mask(node, root) and not node.users:
+            node.graph.erase_node(node)
     if calls:
         root.recompile()
 
@@ -126,15 +129,29 @@ def _find_operator(model: torch.nn.Module, pattern: re.Pattern[str]) -> str | No
     return None
 
 
-def _torch_call(node: fx.Node, module_name: str) -> tuple[Any, dict[str, Any]] | None:
+def _is_own_mask(value: Any, root: torch.nn.Module) -> bool:
+    """Whether it is the parameter of a layer that was traced alone. That goes with the layer."""
+    return type(root).__name__ in nn.__all__ and getattr(value, "target", None) == "mask"
+
+
+def _torch_call(
+    node: fx.Node, root: torch.nn.Module, module_name: str
+) -> tuple[Any, dict[str, Any]] | None:
     """If `node` calls a function of ours, torch's and the keywords that make it do the same."""
     function: Any = node.target
+    if node.op == "call_module" and has_mask(node):
+        layer = root.get_submodule(function)
+        if type(layer).forward is Layer.forward:
+            raise ArgumentError(f"revert: {function} is {layer}, and torch's cannot take its mask")
     if getattr(function, "__module__", None) != functional.__name__:
         return None
     where = f"revert: {module_name or 'model'} calls {function.__name__}"
     if function not in _LAYER_OF:
         raise ArgumentError(f"{where}, and torch has no such function")
     given = inspect.signature(function).bind(*node.args, **node.kwargs).arguments
+    mask = given.pop("mask", None)
+    if mask is not None and not _is_own_mask(mask, root):
+        raise ArgumentError(f"{where}, and torch's cannot take its mask")
     # The layer knows torch's spellings. For a size that the graph computes, any length will do.
     constants: Any = fx.map_arg(given, lambda _: 1 << 20)
     parameters = inspect.signature(_LAYER_OF[function]).parameters

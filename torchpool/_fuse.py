@@ -121,9 +121,18 @@ def new_fused(original: type) -> nn.Sequential:
     return object.__new__(_fused_class(original))
 
 
+def has_mask(node: fx.Node) -> bool:
+    """For a call of a pooling layer or function."""
+    positional = node.args[1:] if node.op == "call_module" else ()
+    return any(mask is not None for mask in (*positional, node.kwargs.get("mask")))
+
+
 def _step(root: fx.GraphModule, node: fx.Node) -> nn.Module | str | None:
     """The layer that `node` calls on its first argument, or its name in `FUNCTIONS`."""
     if not node.args or not isinstance(node.args[0], fx.Node):
+        return None
+    # Under a mask a window can be empty, and an activation must not change its -inf.
+    if has_mask(node):
         return None
     if node.op == "call_module":
         return root.get_submodule(str(node.target))

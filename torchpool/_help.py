@@ -25,11 +25,20 @@ _ARGUMENTS = {
     "ceil_mode": "Keep a last window that overhangs the padding, if it starts before the\n"
     "input ends.",
     "return_indices": "Also return each winner's flat offset among the pooled axes, or -1 for a\n"
-    "window that holds only padding.",
+    "window with no element.",
     "count_include_pad": "Count taps in the padding, though never those past it, in the divisor.",
     "divisor_override": "Divide by this instead of the count.",
     "output_size": "The number of bins, for all axes or for each. ``None`` keeps a length.",
     "keepdim": "Keep the pooled axes, with length 1.",
+    "correction": "The variance of ``n`` elements is divided by ``n - correction``, or is 0 if\n"
+    "that is not positive.",
+    "p": "The exponent: a positive number, or a tensor with one element, which has a gradient.",
+    "eps": "Smaller elements count as this.",
+    "learnable": "Make ``p`` a parameter of shape ``(1,)``.",
+    "mask": "A bool or integer tensor with the dimensions of the input, that broadcasts to it.\n"
+    "Where it is false or 0, the element reaches no result and is not counted.",
+    "padding_mode": 'Fills the padding as ``F.pad`` does: ``"reflect"``, ``"replicate"`` or\n'
+    '``"circular"``.',
     "layout": 'Names the dimensions of the input, such as ``"N{letters}C"`` or '
     '``"NC{letters}16c"``.',
     "out_layout": "Their order in the pooled result. Defaults to ``layout``.",
@@ -40,6 +49,15 @@ _UNPOOLING_ARGUMENTS = {
     "indices": "As ``max_pool{rank}d`` returns them.",
     "output_size": "The pooled lengths or the whole shape of the result. Defaults to the smallest\n"
     'that the windows cover, and is required with ``"same"`` padding.',
+}
+_SHAPES = {
+    "{sliding_shapes}": """The input is {input}.
+    The result is {output}.
+    A length ``n`` becomes
+    ``(n + before + after - dilation * (kernel_size - 1) - 1) // stride + 1``, or one more
+    with ``ceil_mode``.""",
+    "{global_shapes}": """The input is {input}.
+    In the result each pooled axis has length 1, or is gone without ``keepdim``.""",
 }
 
 
@@ -80,7 +98,10 @@ def for_function(
         return None
     axes = "DHW"[-rank:]
     sizes, out_sizes = ", ".join(axes), ", ".join(f"{axis}_out" for axis in axes)
-    filled = inspect.cleandoc(template).format(
+    template = inspect.cleandoc(template)
+    for placeholder, shapes in _SHAPES.items():
+        template = template.replace(placeholder, shapes)
+    filled = template.format(
         rank=rank,
         extreme="minimum" if name.startswith("min") else "maximum",
         axes=" and ".join(sizes.rsplit(", ", 1)),
@@ -98,6 +119,8 @@ def for_layer(
         return summary
     _, details = function.__doc__.split("\n\n", 1)
     name = getattr(function, "__name__", "")
+    if "\n    mask: " in details:
+        summary += "\n\nIt is called as ``layer(input, mask=None)``, with that function's mask."
     return _with_arguments(f"{summary}\n\n{details}", name, rank, parameters)
 
 

@@ -12,6 +12,7 @@ from torchpool._arguments import padding as _padding
 from torchpool._functions import gradients as _gradients
 from torchpool._functions import pooling as _pooling
 from torchpool._functions import publish as _publish
+from torchpool._functions import statistics as _statistics
 from torchpool._functions import upsampling as _upsampling
 
 __all__ = [  # noqa: RUF022
@@ -22,6 +23,10 @@ __all__ = [  # noqa: RUF022
     "adaptive_avg_pool1d", "adaptive_avg_pool2d", "adaptive_avg_pool3d",
     "global_max_pool1d", "global_max_pool2d", "global_max_pool3d",
     "global_avg_pool1d", "global_avg_pool2d", "global_avg_pool3d",
+    "median_pool1d", "median_pool2d", "median_pool3d",
+    "var_mean_pool1d", "var_mean_pool2d", "var_mean_pool3d",
+    "global_var_mean_pool1d", "global_var_mean_pool2d", "global_var_mean_pool3d",
+    "global_gem_pool1d", "global_gem_pool2d", "global_gem_pool3d",
     "max_unpool1d", "max_unpool2d", "max_unpool3d",
     "max_pool1d_grad", "max_pool2d_grad", "max_pool3d_grad",
     "avg_pool1d_grad", "avg_pool2d_grad", "avg_pool3d_grad",
@@ -55,6 +60,18 @@ adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = _publish.for_eac
 )
 global_avg_pool1d, global_avg_pool2d, global_avg_pool3d = _publish.for_each_rank(
     _pooling.global_avg_pool
+)
+median_pool1d, median_pool2d, median_pool3d = _typing.cast(
+    "_publish.Ranks[_overloads.SlidingPool]", _publish.for_each_rank(_statistics.median_pool)
+)
+var_mean_pool1d, var_mean_pool2d, var_mean_pool3d = _publish.for_each_rank(
+    _statistics.var_mean_pool
+)
+global_var_mean_pool1d, global_var_mean_pool2d, global_var_mean_pool3d = _publish.for_each_rank(
+    _statistics.global_var_mean_pool
+)
+global_gem_pool1d, global_gem_pool2d, global_gem_pool3d = _publish.for_each_rank(
+    _statistics.global_gem_pool
 )
 max_unpool1d, max_unpool2d, max_unpool3d = _publish.for_each_rank(
     _upsampling.max_unpool, step_takes=("input", "indices")

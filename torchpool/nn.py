@@ -6,6 +6,7 @@ Each docstring is completed from its function's, with the arguments of the const
 import torch.nn as _stock
 
 from torchpool import _layers
+from torchpool._layers import statistics as _statistics
 
 __all__ = [  # noqa: RUF022
     "MaxPool1d", "MaxPool2d", "MaxPool3d",
@@ -15,6 +16,10 @@ __all__ = [  # noqa: RUF022
     "AdaptiveAvgPool1d", "AdaptiveAvgPool2d", "AdaptiveAvgPool3d",
     "GlobalMaxPool1d", "GlobalMaxPool2d", "GlobalMaxPool3d",
     "GlobalAvgPool1d", "GlobalAvgPool2d", "GlobalAvgPool3d",
+    "MedianPool1d", "MedianPool2d", "MedianPool3d",
+    "VarMeanPool1d", "VarMeanPool2d", "VarMeanPool3d",
+    "GlobalVarMeanPool1d", "GlobalVarMeanPool2d", "GlobalVarMeanPool3d",
+    "GlobalGeMPool1d", "GlobalGeMPool2d", "GlobalGeMPool3d",
     "MaxUnpool1d", "MaxUnpool2d", "MaxUnpool3d",
     "Dilate",
 ]  # fmt: skip
@@ -104,6 +109,54 @@ class GlobalAvgPool2d(_layers.GlobalAvgPool, rank=2):
 
 class GlobalAvgPool3d(_layers.GlobalAvgPool, rank=3):
     """The average over D, H and W; see ``global_avg_pool3d``."""
+
+
+class MedianPool1d(_layers.MedianPool, rank=1):
+    """The median of each sliding window over W; see ``median_pool1d``."""
+
+
+class MedianPool2d(_layers.MedianPool, rank=2):
+    """The median of each sliding window over H and W; see ``median_pool2d``."""
+
+
+class MedianPool3d(_layers.MedianPool, rank=3):
+    """The median of each sliding window over D, H and W; see ``median_pool3d``."""
+
+
+class VarMeanPool1d(_statistics.VarMeanPool, rank=1):
+    """The variance and the mean of each sliding window over W; see ``var_mean_pool1d``."""
+
+
+class VarMeanPool2d(_statistics.VarMeanPool, rank=2):
+    """The variance and the mean of each sliding window over H and W; see ``var_mean_pool2d``."""
+
+
+class VarMeanPool3d(_statistics.VarMeanPool, rank=3):
+    """The variance and the mean of each sliding window over D, H and W; see ``var_mean_pool3d``."""
+
+
+class GlobalVarMeanPool1d(_statistics.GlobalVarMeanPool, rank=1):
+    """The variance and the mean over W; see ``global_var_mean_pool1d``."""
+
+
+class GlobalVarMeanPool2d(_statistics.GlobalVarMeanPool, rank=2):
+    """The variance and the mean over H and W; see ``global_var_mean_pool2d``."""
+
+
+class GlobalVarMeanPool3d(_statistics.GlobalVarMeanPool, rank=3):
+    """The variance and the mean over D, H and W; see ``global_var_mean_pool3d``."""
+
+
+class GlobalGeMPool1d(_statistics.GlobalGeMPool, rank=1):
+    """The generalised mean (GeM) over W; see ``global_gem_pool1d``."""
+
+
+class GlobalGeMPool2d(_statistics.GlobalGeMPool, rank=2):
+    """The generalised mean (GeM) over H and W; see ``global_gem_pool2d``."""
+
+
+class GlobalGeMPool3d(_statistics.GlobalGeMPool, rank=3):
+    """The generalised mean (GeM) over D, H and W; see ``global_gem_pool3d``."""
 
 
 class MaxUnpool1d(_layers.MaxUnpool, _stock.MaxUnpool1d, rank=1):

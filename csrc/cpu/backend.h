@@ -14,6 +14,15 @@ class CpuKernels final : public Kernels {
   void taps_to_indices(const Geometry&, const uint8_t*, int64_t*) const override;
   void avg_pool(const Geometry&, DType, Divisor, Source, void*) const override;
   void avg_pool_transpose(const Geometry&, DType, Divisor, Source, void*) const override;
+  void masked_max_pool(const Geometry&, DType, Extremum, const void*, Mask, void*,
+                       void*) const override;
+  void masked_avg_pool(const Geometry&, DType, Divisor, const void*, Mask, void*) const override;
+  void median_pool(const Geometry&, DType, const void*, Mask, void*, void*) const override;
+  void var_mean_pool(const Geometry&, DType, double, const void*, Mask, void*,
+                     void*) const override;
+  void gem_pool(const Geometry&, DType, Power, const void*, Mask, void*, void*) const override;
+  void statistic_gradient(const Geometry&, DType, const StatisticGradient&, const void*, Mask,
+                          void*) const override;
   bool unpool(const UnpoolGeometry&, int, const void*, const int64_t*, void*) const override;
   bool unpool_transpose(const UnpoolGeometry&, int, const void*, const int64_t*,
                         void*) const override;

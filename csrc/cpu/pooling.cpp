@@ -7,11 +7,6 @@
 namespace torchpool::cpu {
 namespace {
 
-template <class... R, class... Arguments>
-void reduce_by(const Problem& problem, const Arguments&... arguments) {
-  reduce(problem, R(arguments...)...);
-}
-
 void average(const Problem& problem, DType dtype, const void* sources, void* targets) {
   const Operands operands{{{sources, dtype}}, {{targets, dtype}}};
   switch (dtype) {

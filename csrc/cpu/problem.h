@@ -42,6 +42,11 @@ struct Operands {
   static constexpr int kMost = 2;
   Operand inputs[kMost], outputs[kMost];
 
+  // A second input of type Bool is a mask: a byte for each source, which is 0 if that is absent.
+  const uint8_t* mask() const {
+    return inputs[1].dtype == DType::Bool ? static_cast<const uint8_t*>(inputs[1].data) : nullptr;
+  }
+
   bool has_aligned_outputs() const {
     const auto address = [this](int i) { return reinterpret_cast<uintptr_t>(outputs[i].data); };
     return (address(0) | address(1)) % kLineBytes == 0;

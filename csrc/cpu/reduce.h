@@ -48,4 +48,9 @@ void reduce(Problem problem, const R& first, const Others&... others) {
   run_if_chosen(first), (run_if_chosen(others), ...);
 }
 
+template <class... R, class... Arguments>
+void reduce_by(const Problem& problem, const Arguments&... arguments) {
+  reduce(problem, R(arguments...)...);
+}
+
 }  // namespace torchpool::cpu

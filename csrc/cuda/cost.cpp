@@ -116,9 +116,11 @@ double team_cost(const Geometry& g, const Traits& traits, Access access, const T
     const double length = g.axes[a].longest(traits.transposed);
     left[a] = std::ceil(std::ldexp(length / (a == kW ? lanes / channels : 1), -team.axis_bits[a]));
   }
-  const double term = 8 + lanes * (traits.reads_taps || traits.writes_taps ? 7 : 3);
+  const double term =
+      8 + lanes * ((traits.reads_taps || traits.writes_taps ? 7 : 3) + traits.merge_cost);
   const double rows = left[0] * left[1], row = (access == Access::Row ? 80 : 30) + left[kW] * term;
-  const double work = kTeamSetup + team.bits() * move(channels * traits.state_size) + rows * row;
+  const double merge = move(channels * traits.state_size) + channels * traits.merge_cost;
+  const double work = kTeamSetup + team.bits() * merge + rows * row;
   // Forward, a thread asks for four terms of a row at once, and for the rest one by one.
   const double trips =
       traits.transposed ? left[kW] : std::floor(left[kW] / 4) + std::fmod(left[kW], 4);

@@ -3,23 +3,6 @@
 #include "cuda/reduce.cuh"
 
 namespace torchpool::cuda {
-namespace {
-
-// Calls `f` with a value of the type that the kernels take, and with its flip.
-template <class F>
-void with_order(DType dtype, Extremum extremum, const F& f) {
-  const bool reversed = extremum == Extremum::Min;
-  with_float_type(dtype, [&](auto type) { f(type, reversed ? -1 : 1); });
-  with_integer_type(dtype, [&](auto type) {
-    using Extremes = std::numeric_limits<decltype(type)>;
-    using Bits = Unsigned<sizeof(type)>;
-    // The flip takes the value that never wins to 0.
-    f(Bits{}, static_cast<Bits>(reversed ? Extremes::max() : Extremes::min()));
-  });
-  if (dtype == DType::Bool) f(uint8_t{}, uint8_t{reversed});
-}
-
-}  // namespace
 
 void CudaKernels::max_pool(const Geometry& geometry, DType dtype, Extremum extremum, Source input,
                            void* output, void* taps) const {

@@ -12,9 +12,9 @@ enum class Method {
 };
 
 constexpr bool is_compiled(const Traits& traits, Method method, Access access) {
-  if (access == Access::Scalar)
-    return method == Method::Teams || traits.tuning != Tuning::ScalarTeams;
-  if (traits.tuning != Tuning::Vectors) return false;
+  if (method == Method::Tiles && traits.tuning < Tuning::Scalars) return false;
+  if (access == Access::Scalar) return true;
+  if (traits.tuning != Tuning::Vectors && traits.tuning != Tuning::VectorTeams) return false;
   return method == Method::Tiles ? access != Access::Row
                                  : access != Access::Volumes && !traits.transposed;
 }

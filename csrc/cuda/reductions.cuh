@@ -1,4 +1,4 @@
-// The four reductions that the kernels are instantiated with. Each says how to
+// The reductions that take no mask. Each says how to
 //  - make a `term` of one lane of the source, and `lift` a row's reduction into its box's;
 //  - `append` a later state to an earlier one, and `merge` two in no known order;
 //  - `store` the states of a whole box.
@@ -125,6 +125,11 @@ struct Sum : Operands<In, Out, kTransposed, kHasTaps> {
 template <class T>
 using AverageTotal = std::conditional_t<std::is_integral_v<T>, uint64_t, Math<T>>;
 
+// Dividing the lowest int64 by -1 would overflow.
+TORCHPOOL_DEVICE uint64_t truncated_quotient(uint64_t sum, int64_t count) {
+  return count == -1 ? 0 - sum : static_cast<int64_t>(sum) / count;
+}
+
 // An average of passes keeps its intermediate results in Math<T>, so In and Out may differ.
 template <class In, class Out>
 struct Average : Sum<In, Out, false, false, AverageTotal<In>> {
@@ -165,7 +170,7 @@ struct Average : Sum<In, Out, false, false, AverageTotal<In>> {
     }
     this->store_each(where, sums, [&](Total sum) -> Total {
       if constexpr (std::is_integral_v<In>) {
-        return count == -1 ? 0 - sum : static_cast<int64_t>(sum) / count;
+        return truncated_quotient(sum, count);
       } else if constexpr (sizeof(Out) < sizeof(Total)) {
         return sum * reciprocal;
       } else {
@@ -268,6 +273,17 @@ TORCHPOOL_DEVICE T max_or_nan(T a, T b) {
   return b > a || b != b ? b : a;
 }
 
+template <class T>
+TORCHPOOL_DEVICE T min_or_nan(T a, T b) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  if constexpr (std::is_same_v<T, float>) {
+    asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+  }
+#endif
+  return b < a || b != b ? b : a;
+}
+
 // T is floating or unsigned. Elements are compared after a `flip`, which is its own inverse: a
 // factor of 1 or -1, or a mask. That gives minima and signed integers the same kernels.
 template <class T, bool kHasTaps>
@@ -364,6 +380,20 @@ struct Maximum : Operands<T, T, false, kHasTaps> {
     }
   }
 };
+
+// Calls `f` with a value of the type that Maximum takes, and with its flip.
+template <class F>
+void with_order(DType dtype, Extremum extremum, const F& f) {
+  const bool reversed = extremum == Extremum::Min;
+  with_float_type(dtype, [&](auto type) { f(type, reversed ? -1 : 1); });
+  with_integer_type(dtype, [&](auto type) {
+    using Extremes = std::numeric_limits<decltype(type)>;
+    using Bits = Unsigned<sizeof(type)>;
+    // The flip takes the value that never wins to 0.
+    f(Bits{}, static_cast<Bits>(reversed ? Extremes::max() : Extremes::min()));
+  });
+  if (dtype == DType::Bool) f(uint8_t{}, uint8_t{reversed});
+}
 
 // The maximum of 16-bit floats in a tile's vectors: two lanes, or their two taps, share a word.
 template <class T, bool kHasTaps>

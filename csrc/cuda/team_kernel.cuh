@@ -118,7 +118,9 @@ TORCHPOOL_DEVICE T exchange(T value, int bit) {
 // From its lowest bit up, a thread's place in the grid is: its neighbour number, its member number
 // within the block, the rest of its item number, and (lowest in the block number) its team's part.
 template <class Op, class Int, int kLanes, bool kDenseRows>
-__global__ void __launch_bounds__(kBlock, kLanes > 1 || sizeof(Int) > 4 ? 2 : 4)
+__global__ void __launch_bounds__(kBlock,
+                                  kLanes > 1 || sizeof(Int) > 4 || Op::kTraits.state_size > 32 ? 2
+                                                                                               : 4)
     team_kernel(const Op op, const Problem<Int> p, Int items, const Team team, int64_t blocks,
                 const Relay<Partial<Op, Int, kLanes>> relay) {
   using Partial = Partial<Op, Int, kLanes>;

@@ -35,7 +35,7 @@ enum class Access {
 };
 
 // Which kernels a reduction is worth the build time of.
-enum class Tuning { ScalarTeams, Scalars, Vectors };
+enum class Tuning { ScalarTeams, VectorTeams, Scalars, Vectors };
 
 struct Traits {
   Tuning tuning;
@@ -46,6 +46,13 @@ struct Traits {
   int result_size;
   int state_size;       // Of a reduction in progress.
   bool packs_in_pairs;  // In a tile's vectors, two lanes share one state.
+  int merge_cost = 0;   // The instructions of a merge, if that is more than a few.
+
+  constexpr Traits merging_in(int instructions) const {
+    Traits traits = *this;
+    traits.merge_cost = instructions;
+    return traits;
+  }
 
   // Only the passes of a separated average change the type.
   constexpr bool has_one_axis() const { return source_size != result_size; }

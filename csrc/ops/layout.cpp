@@ -55,7 +55,7 @@ int64_t Layout::outer(const at::Tensor& tensor) const {
 }
 
 int64_t Layout::inner(const at::Tensor& tensor) const {
-  return product(tensor, first_pooled_place() + rank_, ndim_);
+  return product(tensor, first_inner_place(), ndim_);
 }
 
 c10::SymDimVector Layout::with_pooled(const at::Tensor& like, c10::SymIntArrayRef pooled) const {
@@ -120,7 +120,7 @@ std::optional<Source> Layout::as_slice(const at::Tensor& tensor) const {
     expected = pitch * size;
     return pitch;
   };
-  while (place >= first_pooled_place() + rank_) {
+  while (place >= first_inner_place()) {
     if (take(false) == 0) return std::nullopt;
   }
   Pitches pitches;

@@ -35,9 +35,10 @@ class Layout {
 
   // The dimension at a place in memory order, outermost first.
   int64_t dim_at(int64_t place) const;
+  int64_t first_pooled_place() const { return dim_ - channels_last_; }
+  int64_t first_inner_place() const { return first_pooled_place() + rank_; }
 
  private:
-  int64_t first_pooled_place() const { return dim_ - channels_last_; }
   c10::SymDimVector with_pooled(const at::Tensor& like, c10::SymIntArrayRef pooled) const;
   int64_t product(const at::Tensor& tensor, int64_t begin_place, int64_t end_place) const;
   std::optional<Source> as_slice(const at::Tensor& tensor) const;

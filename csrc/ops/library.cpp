@@ -47,6 +47,21 @@ TORCH_LIBRARY(torchpool, m) {
   define<avg_pool_transpose>(m, "_avg_pool_transpose",
                              "(Tensor values, SymInt[] input_size, " WINDOWS ", " DIVISOR
                              ") -> Tensor");
+  define<masked_max_pool>(m, "_masked_max_pool",
+                          "(Tensor input, Tensor mask, " WINDOWS
+                          ", bool minimum) -> (Tensor, Tensor)");
+  define<masked_avg_pool>(m, "_masked_avg_pool",
+                          "(Tensor input, Tensor mask, " WINDOWS ", " DIVISOR ") -> Tensor");
+  define<median_pool>(m, "_median_pool", "(Tensor input, Tensor? mask, " WINDOWS ") -> Tensor");
+  define<median_pool_with_taps>(m, "_median_pool_with_taps",
+                                "(Tensor input, Tensor? mask, " WINDOWS ") -> (Tensor, Tensor)");
+  define<var_mean_pool>(m, "_var_mean_pool",
+                        "(Tensor input, Tensor? mask, " WINDOWS
+                        ", float correction) -> (Tensor, Tensor)");
+  define<pad>(m, "_pad", "(Tensor input, " WINDOWS ", str padding_mode) -> Tensor");
+  define<pad_transpose>(m, "_pad_transpose",
+                        "(Tensor values, SymInt[] input_size, " WINDOWS
+                        ", str padding_mode) -> Tensor");
   define<unpool>(m, "_unpool",
                  "(Tensor values, Tensor indices, SymInt[] output_size, int dim, "
                  "bool channels_last) -> Tensor");

@@ -36,6 +36,32 @@ Tensor avg_pool_transpose(const Tensor& values, c10::SymIntArrayRef input_size,
                           TORCHPOOL_WINDOWS_PARAMETERS, bool count_include_pad,
                           std::optional<int64_t> divisor_override);
 
+// `mask` is of type bool, has the input's number of dimensions, and broadcasts to it.
+using OptionalMask = std::optional<Tensor>;
+std::tuple<Tensor, Tensor> masked_max_pool(const Tensor& input, const Tensor& mask,
+                                           TORCHPOOL_WINDOWS_PARAMETERS, bool minimum);
+Tensor masked_avg_pool(const Tensor& input, const Tensor& mask, TORCHPOOL_WINDOWS_PARAMETERS,
+                       bool count_include_pad, std::optional<int64_t> divisor_override);
+Tensor median_pool(const Tensor& input, const OptionalMask& mask, TORCHPOOL_WINDOWS_PARAMETERS);
+std::tuple<Tensor, Tensor> median_pool_with_taps(const Tensor& input, const OptionalMask& mask,
+                                                 TORCHPOOL_WINDOWS_PARAMETERS);
+// Statistics are float32 or, for a float64 input, float64.
+std::tuple<Tensor, Tensor> var_mean_pool(const Tensor& input, const OptionalMask& mask,
+                                         TORCHPOOL_WINDOWS_PARAMETERS, double correction);
+
+// These two are no operators, but short cuts for ordinary tensors and global windows. Their
+// arguments are those of the Kernels. An input whose values are not needed may have stride 0.
+std::tuple<Tensor, Tensor> gem_pool(const Tensor& input, const OptionalMask& mask, const Tensor& p,
+                                    double eps, bool needs_slope, TORCHPOOL_WINDOWS_PARAMETERS);
+Tensor statistic_gradient(const Tensor& input, const OptionalMask& mask, const Tensor& scale,
+                          const std::optional<Tensor>& center, const std::optional<Tensor>& shift,
+                          const std::optional<Tensor>& p, double eps, TORCHPOOL_WINDOWS_PARAMETERS);
+
+// The input with its padding filled in, so that the same windows need none.
+Tensor pad(const Tensor& input, TORCHPOOL_WINDOWS_PARAMETERS, std::string_view padding_mode);
+Tensor pad_transpose(const Tensor& values, c10::SymIntArrayRef input_size,
+                     TORCHPOOL_WINDOWS_PARAMETERS, std::string_view padding_mode);
+
 Tensor unpool(const Tensor& values, const Tensor& indices, c10::SymIntArrayRef output_size,
               int64_t dim, bool channels_last);
 Tensor unpool_transpose(const Tensor& input, const Tensor& indices, int64_t rank, int64_t dim,

@@ -22,11 +22,6 @@ std::tuple<Tensor, Tensor> extreme_pool(const Tensor& input, const Windows& wind
   return {output, taps};
 }
 
-Divisor checked_divisor(bool count_include_pad, std::optional<int64_t> divisor_override) {
-  TORCH_CHECK_VALUE(divisor_override != 0, "divisor_override must be None or not 0, got 0");
-  return {divisor_override.value_or(0), count_include_pad};
-}
-
 }  // namespace
 
 Tensor max_pool(const Tensor& input, TORCHPOOL_WINDOWS_PARAMETERS, bool minimum) {

@@ -111,6 +111,14 @@ std::pair<c10::SymInt, c10::SymInt> Windows::padding(size_t axis) const {
   return {before, total - before};
 }
 
+std::pair<c10::SymInt, c10::SymInt> Windows::padding_to_fill(size_t axis) const {
+  const auto [before, after] = padding(axis);
+  if (mode_ != Mode::Ceil) return {before, after};
+  // Padding past the last window would make room for another to start.
+  const c10::SymInt end = (output_size_[axis] - 1) * stride_[axis] + span(axis) - before;
+  return {before, (end - input_size_[axis]).max(0).min(after)};
+}
+
 at::ScalarType Windows::tap_type() const {
   if (mode_ == Mode::Adaptive) return at::kLong;
   c10::SymInt taps = 1;

@@ -35,6 +35,10 @@ class Windows {
   c10::SymIntArrayRef output_size() const { return output_size_; }
   std::pair<c10::SymInt, c10::SymInt> padding(size_t axis) const;
 
+  // The part of the padding that is worth filling in. Without padding, the same kernel, stride and
+  // ceil_mode give these windows on the result.
+  std::pair<c10::SymInt, c10::SymInt> padding_to_fill(size_t axis) const;
+
   // Never depends on the input's size, or dynamic shapes would recompile.
   at::ScalarType tap_type() const;
 

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "../cuda_host/reference.h"
+#include "../cuda_host/statistics.h"
 #include "cpu/backend.h"
 #include "problems.h"
 #include "tensor.h"
@@ -56,6 +57,11 @@ class Check {
     lowest_ = is_floating(dtype) ? -highest_ : highest_ == 1 || highest_ == 255 ? 0 : -highest_ - 1;
   }
 
+  // From now on, the checks are of the kernels that take a mask.
+  void draw_mask() {
+    mask_ = DrawnMask(g_, !is_plain_, [&](int64_t end) { return random_.below(end); });
+  }
+
   void maxima() {
     const bool is_max = !random_.one_in(3);
     const Extremum extremum = is_max ? Extremum::Max : Extremum::Min;
@@ -71,17 +77,22 @@ class Check {
       }
     });
     Geometry g = g_;
-    double taps_in_window = 1;
-    for (const Axis& axis : g.axes) taps_in_window *= axis.adaptive ? 256 : axis.kernel;
     Tensor values(dtype_, outputs_, offset());
+    if (is_masked()) {
+      g.index_taps = needs_index_taps();
+      Tensor input(dtype_, inputs_, offset()), taps(tap_type(g), outputs_);
+      fill(input, x);
+      kKernels.masked_max_pool(g, dtype_, extremum, input.data, mask_, values.data, taps.data);
+      expect("masked max", values, best);
+      return expect("masked taps", taps, g.index_taps ? indices : positions);
+    }
     with_source(x, /*transposed=*/false, [&](Source source) {
       kKernels.max_pool(g, dtype_, extremum, source, values.data, nullptr);
     });
     expect("max", values, best);
 
-    g.index_taps = taps_in_window > kMaxByteTaps || sometimes(6);
-    Tensor with_taps(dtype_, outputs_, offset()),
-        taps(g.index_taps ? DType::Int64 : DType::UInt8, outputs_);
+    g.index_taps = needs_index_taps();
+    Tensor with_taps(dtype_, outputs_, offset()), taps(tap_type(g), outputs_);
     with_source(x, /*transposed=*/false, [&](Source source) {
       kKernels.max_pool(g, dtype_, extremum, source, with_taps.data, taps.data);
     });
@@ -110,15 +121,17 @@ class Check {
   void averages() {
     if (dtype_ == DType::Bool) return;
     const Divisor divisor{sometimes(5) ? random_.one_of({50, -1, 4}) : 0, random_.one_in(2)};
-    const auto count_of = [&](const WindowElements& window) -> int64_t {
+    std::vector<int64_t> present(outputs_);
+    for_each_term([&](int64_t out, auto&&...) { ++present[out]; });
+    const auto count_of = [&](int64_t out, const WindowElements& window) -> int64_t {
       if (divisor.fixed != 0) return divisor.fixed;
-      return std::max<int64_t>(divisor.count_padding ? window.with_padding : window.real.size(), 1);
+      return present[out] + (divisor.count_padding ? window.with_padding - window.real.size() : 0);
     };
     const Numbers x = draw(inputs_), grad = draw(outputs_);
     Numbers sums(outputs_), spread(inputs_);
     std::vector<int64_t> counts(outputs_, 1);
     for_each_term([&](int64_t out, int64_t in, const WindowElements& window, const Element&) {
-      counts[out] = count_of(window);
+      counts[out] = count_of(out, window);
       if constexpr (std::is_integral_v<Number>) {
         sums[out] += static_cast<uint64_t>(x[in]);
       } else {
@@ -136,6 +149,12 @@ class Check {
         sums[i] /= counts[i];
       }
     }
+    if (is_masked()) {
+      Tensor input(dtype_, inputs_, offset());
+      fill(input, x);
+      kKernels.masked_avg_pool(g_, dtype_, divisor, input.data, mask_, result.data);
+      return expect("masked average", result, sums, is_floating(dtype_));
+    }
     with_source(x, /*transposed=*/false, [&](Source source) {
       kKernels.avg_pool(g_, dtype_, divisor, source, result.data);
     });
@@ -146,6 +165,69 @@ class Check {
       kKernels.avg_pool_transpose(g_, dtype_, divisor, source, grad_input.data);
     });
     expect("average's transpose", grad_input, spread, /*is_rounded=*/true);
+  }
+
+  void medians() {
+    if (std::any_of(g_.axes, g_.axes + kAxes, [](const Axis& a) { return a.adaptive; })) return;
+    Geometry g = g_;
+    g.index_taps = needs_index_taps();
+    const Numbers x = draw(inputs_);
+    Numbers medians(outputs_);
+    std::vector<int64_t> winners(outputs_, g.index_taps ? kNoIndex : kNoTap);
+    for_each_window(x, [&](int64_t out, const Numbers& values, const auto& elements) {
+      if (values.empty()) return;
+      const size_t place = median_place(values);
+      medians[out] = values[place];
+      winners[out] = g.index_taps ? elements[place].index : elements[place].kernel_position;
+    });
+    Tensor input(dtype_, inputs_, offset()), result(dtype_, outputs_, offset());
+    Tensor taps(tap_type(g), outputs_);
+    fill(input, x);
+    const bool has_taps = !sometimes(3);
+    kKernels.median_pool(g, dtype_, input.data, mask_, result.data, has_taps ? taps.data : nullptr);
+    expect("median", result, medians);
+    if (has_taps) expect("median's taps", taps, winners);
+  }
+
+  void statistics() {
+    if (!is_floating(dtype_)) return;
+    Numbers x = draw(inputs_);
+    Tensor input(dtype_, inputs_, offset());
+    Tensor first(statistic_dtype(dtype_), outputs_), second(first.dtype, outputs_, offset());
+    std::vector<double> firsts(outputs_), seconds(outputs_);
+    const auto expect_both = [&](const char* what, const auto& statistic) {
+      for_each_window(x, [&](int64_t out, const Numbers& values, const auto&) {
+        std::tie(firsts[out], seconds[out]) = statistic(values);
+      });
+      expect(what, first, firsts, true), expect(what, second, seconds, true);
+    };
+    const double correction = random_.below(3) / 2.0, p = (2 + random_.below(12)) / 4.0, eps = 0.25;
+    fill(input, x);
+    kKernels.var_mean_pool(g_, dtype_, correction, input.data, mask_, first.data, second.data);
+    expect_both("variance", [&](const Numbers& v) { return variance_and_mean(v, correction); });
+    if (g_.output_volume() > 1) return;
+
+    for (Number& value : x) value = std::isfinite(value) ? value : 1;
+    fill(input, x);
+    kKernels.gem_pool(g_, dtype_, {&p, eps}, input.data, mask_, first.data, second.data);
+    expect_both("GeM", [&](const Numbers& v) { return gem_and_slope(v, p, eps); });
+    for (int64_t i = 0; i < outputs_; ++i) first.set(i, 1.0 + i % 3), second.set(i, i % 5 - 2.0);
+    for (const int formula : {0, 1, 2}) {
+      const StatisticGradient gradient{second.data, formula > 0 ? first.data : nullptr,
+                                       formula == 1 ? first.data : nullptr,
+                                       formula == 2 ? Power{&p, eps} : Power{}};
+      Tensor result(dtype_, inputs_, offset());
+      kKernels.statistic_gradient(g_, dtype_, gradient, formula > 0 ? input.data : nullptr, mask_,
+                                  result.data);
+      std::vector<double> expected(inputs_);
+      for (int64_t i = 0; i < inputs_; ++i) {
+        const int64_t out = i / g_.inner / g_.input_volume() * g_.inner + i % g_.inner;
+        const double center = first.get<double>(out), scale = second.get<double>(out);
+        if (!mask_.has(i)) continue;
+        expected[i] = gradient_formula(formula, x[i], scale, center, center, p, eps);
+      }
+      expect("statistic's gradient", result, expected, /*is_rounded=*/true);
+    }
   }
 
   // Unpools onto the input's volume, and dilates the outputs.
@@ -183,6 +265,13 @@ class Check {
 
  private:
   bool sometimes(int one_in) { return !is_plain_ && random_.one_in(one_in); }
+  bool is_masked() const { return Mask(mask_).data != nullptr; }
+  static DType tap_type(const Geometry& g) { return g.index_taps ? DType::Int64 : DType::UInt8; }
+  bool needs_index_taps() {
+    double taps = 1;
+    for (const Axis& axis : g_.axes) taps *= axis.adaptive ? 256 : axis.kernel;
+    return taps > kMaxByteTaps || sometimes(6);
+  }
   int offset() { return sometimes(2) ? random_.one_of({1, 3}) : 0; }
 
   // Few distinct values, so that windows hold ties, and sometimes special ones.
@@ -241,13 +330,32 @@ class Check {
       for (const WindowElements& window : windows_) {
         for (const Element& element : window.real) {
           const int64_t in = (plane * g_.input_volume() + element.index) * g_.inner;
-          for (int64_t c = 0; c < g_.inner; ++c) f(out + c, in + c, window, element);
+          for (int64_t c = 0; c < g_.inner; ++c) {
+            if (mask_.has(in + c)) f(out + c, in + c, window, element);
+          }
         }
         out += g_.inner;
       }
     }
   }
 
+  // Calls f(offset in the output, present values, their elements).
+  template <class F>
+  void for_each_window(const Numbers& x, const F& f) const {
+    Numbers values;
+    std::vector<Element> elements;
+    for (int64_t out = 0; out < outputs_; ++out) {
+      const int64_t pixel = out / g_.inner, plane = pixel / windows_.size();
+      values.clear(), elements.clear();
+      for (const Element& element : windows_[pixel % windows_.size()].real) {
+        const int64_t in = (plane * g_.input_volume() + element.index) * g_.inner + out % g_.inner;
+        if (mask_.has(in)) values.push_back(x[in]), elements.push_back(element);
+      }
+      f(out, values, elements);
+    }
+  }
+
+  DrawnMask mask_;
   const Geometry g_;
   const DType dtype_;
   Random& random_;
@@ -257,11 +365,18 @@ class Check {
   Number lowest_, highest_ = std::numeric_limits<Number>::infinity();
 };
 
-void check(const std::string& name, const Geometry& g, DType dtype, Random& random, bool is_plain) {
+enum class Kind { Drawn, Listed, ListedWithMask };
+
+void check(const std::string& name, const Geometry& g, DType dtype, Random& random, Kind kind) {
   context = name + ", type " + std::to_string(static_cast<int>(dtype)) + ", " + describe(g);
+  const bool is_plain = kind != Kind::Drawn;
   const auto run = [&](auto&& all) {
-    all.maxima(), all.averages();
+    if (kind != Kind::ListedWithMask) all.maxima(), all.averages();
     if (random.one_in(8)) all.moves();
+    if (!is_plain && random.one_in(4)) all.medians(), all.statistics();
+    if (is_plain ? kind == Kind::ListedWithMask : random.one_in(3)) {
+      all.draw_mask(), all.maxima(), all.averages(), all.medians(), all.statistics();
+    }
   };
   is_floating(dtype) ? run(Check<double>(g, dtype, random, is_plain))
                      : run(Check<int64_t>(g, dtype, random, is_plain));
@@ -293,13 +408,15 @@ int main(int, char** argv) {
     Random random(seed);
     const Geometry g = draw_geometry(random);
     const DType dtype = static_cast<DType>(random.one_in(2) ? random.below(4) : random.below(10));
-    check("case " + std::to_string(seed), g, dtype, random, /*is_plain=*/false);
+    check("case " + std::to_string(seed), g, dtype, random, Kind::Drawn);
   }
   check_rounding(DType::Float16), check_rounding(DType::BFloat16);
   Random random(0);
-  for (Geometry g; read_geometry(g);) {
+  bool has_mask;
+  for (Geometry g; read_geometry(g) && std::cin >> has_mask;) {
     for (int type = 0; type < 10; ++type) {
-      check("a listed case", g, static_cast<DType>(type), random, /*is_plain=*/true);
+      check("a listed case", g, static_cast<DType>(type), random,
+            has_mask ? Kind::ListedWithMask : Kind::Listed);
     }
   }
   print_variants();

@@ -14,6 +14,7 @@
 #include "cuda/backend.h"
 #include "device.h"
 #include "reference.h"
+#include "statistics.h"
 
 namespace harness {
 namespace {
@@ -76,15 +77,29 @@ class Case {
       if (v.size() == 7) g_.axes[a] = sliding_axis(v[0], v[1], v[2], v[3], v[4], v[5], v[6]);
     }
     if (!dry_run) windows_ = all_windows(g_);
+    if (!dry_run && (option("mask") || is_masked())) {
+      mask_ = DrawnMask(g_, /*may_share=*/true, [&](int64_t end) { return below(end); });
+    }
   }
 
   void run() {
     const std::map<std::string, std::function<void()>> checks = {
-        {"max", [&] { max_pool(false); }},           {"max_taps", [&] { max_pool(true); }},
-        {"scatter", [&] { move_by_taps(true); }},    {"gather", [&] { move_by_taps(false); }},
-        {"indices", [&] { taps_to_indices(); }},     {"avg", [&] { average(false); }},
-        {"avg_transpose", [&] { average(true); }},   {"unpool", [&] { unpool(false); }},
-        {"unpool_transpose", [&] { unpool(true); }}, {"dilate", [&] { dilate(); }}};
+        {"max", [&] { max_pool(false); }},
+        {"max_taps", [&] { max_pool(true); }},
+        {"scatter", [&] { move_by_taps(true); }},
+        {"gather", [&] { move_by_taps(false); }},
+        {"indices", [&] { taps_to_indices(); }},
+        {"avg", [&] { average(false); }},
+        {"avg_transpose", [&] { average(true); }},
+        {"unpool", [&] { unpool(false); }},
+        {"unpool_transpose", [&] { unpool(true); }},
+        {"dilate", [&] { dilate(); }},
+        {"masked_max", [&] { max_pool(true); }},
+        {"masked_avg", [&] { average(false); }},
+        {"median", [&] { median(); }},
+        {"var_mean", [&] { statistics(false); }},
+        {"gem", [&] { statistics(true); }},
+        {"statistic_gradient", [&] { statistic_gradient(); }}};
     checks.at(operation_)();
   }
 
@@ -93,6 +108,7 @@ class Case {
     return options_[key].empty() ? otherwise : options_[key][0];
   }
 
+  bool is_masked() const { return operation_.rfind("masked", 0) == 0; }
   int64_t below(int64_t bound) { return random_() % bound; }
   int64_t inputs() const { return g_.outer * g_.input_volume() * g_.inner; }
   int64_t outputs() const { return g_.outer * g_.output_volume() * g_.inner; }
@@ -142,19 +158,42 @@ class Case {
     }
   }
 
+  std::vector<Element> present(const WindowElements& window, int64_t base) const {
+    std::vector<Element> elements;
+    for (const Element& element : window.real) {
+      if (mask_.has(base + element.index * g_.inner)) elements.push_back(element);
+    }
+    return elements;
+  }
+
+  std::vector<Number> values_of(const std::vector<Element>& elements, const Buffer& input,
+                                int64_t base) const {
+    std::vector<Number> values;
+    for (const Element& element : elements)
+      values.push_back(input[base + element.index * g_.inner]);
+    return values;
+  }
+
   void max_pool(bool with_taps) {
     const bool minimum = option("minimum");
     const Number loser = minimum ? type_->highest : type_->lowest;
     Buffer input = sample(inputs());
     for (int64_t i = 0; i < input.count / 6; ++i) input.set(i, loser);
     const Buffer output = buffer(*type_, outputs()), taps = buffer(tap_type(), outputs());
-    kernels_.max_pool(g_, type_->dtype, minimum ? Extremum::Min : Extremum::Max, {input.data()},
-                      output.data(), with_taps ? taps.data() : nullptr);
+    const Extremum extremum = minimum ? Extremum::Min : Extremum::Max;
+    if (is_masked()) {
+      kernels_.masked_max_pool(g_, type_->dtype, extremum, input.data(), mask_, output.data(),
+                               taps.data());
+    } else {
+      kernels_.max_pool(g_, type_->dtype, extremum, {input.data()}, output.data(),
+                        with_taps ? taps.data() : nullptr);
+    }
     std::vector<Expected> values(output.count, {loser}), winners(taps.count, {no_tap()});
     for_each_output([&](int64_t i, const WindowElements& window, int64_t base) {
-      for (const Element& element : window.real) {
+      const std::vector<Element> elements = present(window, base);
+      for (const Element& element : elements) {
         const Number value = input[base + element.index * g_.inner], best = values[i].value;
-        if (&element == &window.real[0] || std::isnan(value) ||
+        if (&element == &elements[0] || std::isnan(value) ||
             (minimum ? value < best : value > best)) {
           values[i].value = value;
           winners[i].value = tap_of(element);
@@ -212,14 +251,18 @@ class Case {
     const Buffer source = sample(transposed ? outputs() : inputs());
     const Buffer result = buffer(*type_, transposed ? inputs() : outputs());
     const auto kernel = transposed ? &Kernels::avg_pool_transpose : &Kernels::avg_pool;
-    (kernels_.*kernel)(g_, type_->dtype, divisor, {source.data()}, result.data());
+    if (is_masked()) {
+      kernels_.masked_avg_pool(g_, type_->dtype, divisor, source.data(), mask_, result.data());
+    } else {
+      (kernels_.*kernel)(g_, type_->dtype, divisor, {source.data()}, result.data());
+    }
     std::vector<Expected> expected(result.count);
     for_each_output([&](int64_t i, const WindowElements& window, int64_t base) {
-      const int64_t count = divisor.fixed           ? divisor.fixed
-                            : divisor.count_padding ? window.with_padding
-                                                    : window.real.size();
+      const std::vector<Element> elements = present(window, base);
+      const int64_t padding = divisor.count_padding ? window.with_padding - window.real.size() : 0;
+      const int64_t count = divisor.fixed ? divisor.fixed : elements.size() + padding;
       uint64_t integer_sum = 0;
-      for (const Element& element : window.real) {
+      for (const Element& element : elements) {
         const int64_t at = base + element.index * g_.inner;
         if (type_->epsilon == 0) {
           integer_sum += static_cast<int64_t>(source[at]);
@@ -233,6 +276,78 @@ class Case {
       }
     });
     compare("result", result, expected);
+  }
+
+  void median() {
+    const bool with_taps = !option("no_taps");
+    const Buffer input = sample(inputs());
+    const Buffer output = buffer(*type_, outputs()), taps = buffer(tap_type(), outputs());
+    kernels_.median_pool(g_, type_->dtype, input.data(), mask_, output.data(),
+                         with_taps ? taps.data() : nullptr);
+    std::vector<Expected> medians(output.count), winners(taps.count, {no_tap()});
+    for_each_output([&](int64_t i, const WindowElements& window, int64_t base) {
+      const std::vector<Element> elements = present(window, base);
+      if (elements.empty()) return;
+      const std::vector<Number> values = values_of(elements, input, base);
+      const size_t place = median_place(values);
+      medians[i].value = values[place], winners[i].value = tap_of(elements[place]);
+    });
+    compare("output", output, medians);
+    if (with_taps) compare("taps", taps, winners);
+  }
+
+  const Type& statistic_type() const { return kTypes[type_->dtype == DType::Float64]; }
+
+  Buffer finite_sample(int64_t count) {
+    Buffer values = sample(count);
+    for (int64_t i = 0; i < values.count; ++i) {
+      if (!std::isfinite(values[i])) values.set(i, 1);
+    }
+    return values;
+  }
+
+  void statistics(bool is_gem) {
+    const double correction = below(3) / 2.0, p = (2 + below(12)) / 4.0, eps = 0.25;
+    const Buffer input = is_gem ? finite_sample(inputs()) : sample(inputs());
+    const Buffer first = buffer(statistic_type(), outputs()),
+                 second = buffer(first.type, outputs());
+    if (is_gem) {
+      kernels_.gem_pool(g_, type_->dtype, {&p, eps}, input.data(), mask_, first.data(),
+                        second.data());
+    } else {
+      kernels_.var_mean_pool(g_, type_->dtype, correction, input.data(), mask_, first.data(),
+                             second.data());
+    }
+    std::vector<Expected> firsts(first.count), seconds(second.count);
+    for_each_output([&](int64_t i, const WindowElements& window, int64_t base) {
+      const std::vector<Number> values = values_of(present(window, base), input, base);
+      const auto [a, b] =
+          is_gem ? gem_and_slope(values, p, eps) : variance_and_mean(values, correction);
+      firsts[i] = {a, 3}, seconds[i] = {b, 3};
+    });
+    compare("first", first, firsts), compare("second", second, seconds);
+  }
+
+  void statistic_gradient() {
+    const int formula = option("formula");
+    const double p = 2.5, eps = 0.25;
+    const Buffer input = finite_sample(inputs()), output = buffer(*type_, inputs());
+    Buffer scale = buffer(statistic_type(), outputs()), center = buffer(scale.type, outputs());
+    for (int64_t i = 0; i < scale.count; ++i) scale.set(i, i % 5 - 2), center.set(i, 1 + i % 3);
+    const StatisticGradient gradient{scale.data(), formula > 0 ? center.data() : nullptr,
+                                     formula == 1 ? scale.data() : nullptr,
+                                     formula == 2 ? Power{&p, eps} : Power{}};
+    kernels_.statistic_gradient(g_, type_->dtype, gradient, formula > 0 ? input.data() : nullptr,
+                                mask_, output.data());
+    std::vector<Expected> expected(output.count);
+    for_each_output([&](int64_t i, const WindowElements& window, int64_t base) {
+      for (const Element& element : present(window, base)) {
+        const int64_t at = base + element.index * g_.inner;
+        expected[at] = {gradient_formula(formula, input[at], scale[i], center[i], scale[i], p, eps),
+                        10};
+      }
+    });
+    compare("output", output, expected);
   }
 
   void unpool(bool transposed) {
@@ -288,6 +403,7 @@ class Case {
   cuda::CudaKernels kernels_;
   Geometry g_;
   std::vector<WindowElements> windows_;
+  DrawnMask mask_;
   int buffers_ = 0;
 };
 

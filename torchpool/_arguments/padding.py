@@ -1,4 +1,4 @@
-"""The one reading of a `padding` argument."""
+"""The one reading of the `padding` and `padding_mode` arguments."""
 
 from collections.abc import Sequence
 from typing import Any, SupportsIndex, TypeAlias
@@ -33,6 +33,17 @@ def parse_padding(
             raise WrongType(_forms(padding, len(pooled), ndim))
         return mode, (integer("padding", padding),) * (2 * len(pooled))
     return mode, sum(_axis_pairs(padding, pooled, ndim), ())
+
+
+def parse_padding_mode(padding_mode: Any) -> str | None:
+    if padding_mode is None:
+        return None
+    is_string = isinstance(padding_mode, str)
+    if is_string and padding_mode.lower() in ("reflect", "replicate", "circular"):
+        return str(padding_mode.lower())
+    raise (WrongValue if is_string else WrongType)(
+        f"padding_mode must be 'reflect', 'replicate', 'circular' or None, got {padding_mode!r}"
+    )
 
 
 def _forms(padding: Any, rank: int, ndim: int) -> str:

@@ -1,5 +1,6 @@
 """Reduces the many spellings of an argument to one. Limits on sizes are the operators' business."""
 
+import math
 import operator
 import sys
 from collections.abc import Sequence
@@ -10,6 +11,7 @@ from torch import SymInt, Tensor
 from torch.compiler import is_dynamo_compiling
 
 from torchpool._arguments import WrongType, WrongValue
+from torchpool._extension import C
 
 Sizes: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 OutputSize: TypeAlias = SupportsIndex | Sequence[SupportsIndex | None] | None
@@ -88,10 +90,43 @@ def sizes(name: str, value: Any, rank: int) -> tuple[int, ...]:
     return tuple([integer(name, size) for size in per_axis(name, value, rank)])
 
 
-def fill_value(name: str, value: Any, is_floating: bool) -> int | float:
+def _unwrapped(value: Any) -> Any:
+    """The number in a NumPy scalar, or in a tensor without dimensions."""
     is_plain = isinstance(value, (int, float))
     if not is_plain and getattr(value, "ndim", 1) == 0 and not getattr(value, "requires_grad", 0):
-        value = value.item()
+        return value.item()
+    return value
+
+
+def real(name: str, value: Any, least: float = -math.inf) -> float:
+    number = _unwrapped(value)
+    if not isinstance(number, (int, float)):
+        raise WrongType(f"{name} must be a real number that needs no gradient, got {value!r}")
+    if not -sys.float_info.max <= number <= sys.float_info.max:
+        raise WrongValue(f"{name} must be finite, got {value!r}")
+    if number < least:
+        raise WrongValue(f"{name} must be at least {least}, got {value!r}")
+    return float(number)
+
+
+def exponent(name: str, value: Any) -> float | Tensor:
+    """A positive number. A tensor's is checked only if it can be read without waiting for it."""
+    if not isinstance(value, Tensor):
+        if real(name, value) <= 0:
+            raise WrongValue(f"{name} must be positive, got {value!r}")
+        return real(name, value)
+    check_tensor(name, value)
+    if value.is_complex():
+        raise WrongType(f"{name} must be real, got {value.dtype}")
+    if not is_dynamo_compiling() and value.is_cpu and C.is_ordinary(value) and value.numel() == 1:
+        exponent(name, value.item())
+    elif any(length != 1 for length in value.shape):
+        raise WrongValue(f"{name} must have one element, got shape {tuple(value.shape)}")
+    return value
+
+
+def fill_value(name: str, value: Any, is_floating: bool) -> int | float:
+    value = _unwrapped(value)
     if isinstance(value, (float, torch.SymFloat)):
         return value  # type: ignore[return-value]
     if is_floating and type(value) is int and 2**63 <= abs(value) <= sys.float_info.max:

@@ -32,17 +32,39 @@ class Windows(NamedTuple):
         """The padding before each axis, and after. Both are empty if it depends on the input."""
         return self.padding[::2], self.padding[1::2]
 
+    def is_global(self) -> bool:
+        return self.mode == "adaptive" and all(type(n) is int and n == 1 for n in self.size)
+
+    def lacks_padding(self) -> bool:
+        return self.mode in ("floor", "ceil") and all(
+            type(side) is int and side == 0 for side in self.padding
+        )
+
+    def once_padded(self) -> "Windows":
+        """The same windows on the result of the operator `pad`."""
+        mode, padding = "ceil" if self.mode == "ceil" else "floor", (0, 0) * len(self.size)
+        dim, _, size, stride, _, dilation, channels_last = self
+        return Windows(dim, mode, size, stride, padding, dilation, channels_last)
+
+
+FIELDS = len(Windows._fields)
+
 
 def split(arguments: Arguments) -> tuple[Windows, Arguments]:
     """The windows that an operator's arguments start with, and the rest."""
-    count = len(Windows._fields)
-    return Windows(*arguments[:count]), arguments[count:]
+    return Windows(*arguments[:FIELDS]), arguments[FIELDS:]
 
 
 def pooled_size(shape: Size, arguments: Arguments) -> Size:
     """The part of `shape` that is pooled. It is on every backward's path, so it skips `split`."""
     dim, size = arguments[0], arguments[2]
     return shape[dim : dim + len(size)]
+
+
+def pooled_shape(shape: Size, windows: Windows, others: Size | None = None) -> list[int]:
+    """`shape` where it is pooled, and elsewhere the lengths of `others`, or 1."""
+    pooled = range(windows.dim, windows.dim + len(windows.size))
+    return [n if d in pooled else others[d] if others else 1 for d, n in enumerate(shape)]
 
 
 def torch_takes_padding(kernel: Sequence[int], before: Sequence[int], after: Sequence[int]) -> bool:

@@ -35,6 +35,10 @@ def widened(tensor: Tensor) -> Tensor:
     return tensor if tensor.dtype == torch.float64 else tensor.float()
 
 
+def present_or_zero(x: Tensor, mask: Tensor | None) -> Tensor:
+    return x if mask is None else torch.where(mask, x, 0)
+
+
 def loser(dtype: torch.dtype, minimum: bool) -> float:
     """The value that never wins a window."""
     if dtype.is_floating_point:
@@ -88,6 +92,11 @@ class Axis(NamedTuple):
         taps = tensor.index_select(end, self.positions.flatten())
         return taps.unflatten(end, self.positions.shape).movedim(end, -1)
 
+    def real_taps(self, tensor: Tensor, end: int) -> Tensor:
+        """As `taps`, with 0 past the real ones."""
+        is_real = self.is_real[(slice(None), *[None] * (-1 - end))]
+        return torch.where(is_real, self.taps(tensor, end), 0)
+
 
 class Geometry(Pooled):
     """Its `mode` is "floor" for any other mode's windows that are known to be just those."""
@@ -99,7 +108,7 @@ class Geometry(Pooled):
         self.device = input.device
         self.is_adaptive = windows.mode == "adaptive"
         self.lengths = [input.shape[d] for d in self.dims]
-        self.outputs, self.before, self.after = zip(
+        self.outputs, self.before, self.after, self.filled_after = zip(
             *C.resolve_windows(input, *windows), strict=True
         )
         # Adaptive windows that each take whole axes are a reduction over these.
@@ -181,6 +190,17 @@ class Geometry(Pooled):
     def axes(self) -> list[tuple[int, Axis]]:
         """Last first, which keeps the order of ties."""
         return [(end, self.axis(end)) for end in reversed(self.ends)]
+
+    def whole_windows(self) -> tuple[Tensor, Tensor]:
+        """The flat index of each tap, and whether it is real. A window's taps are last."""
+        places: Any = 0
+        is_real: Any = True
+        for a in range(self.rank):
+            axis, shape = self.axis(a), [1] * (2 * self.rank)
+            shape[a], shape[self.rank + a] = axis.positions.shape
+            places = places * self.lengths[a] + axis.positions.view(shape)
+            is_real = axis.is_real.view(shape) & is_real
+        return places.flatten(self.rank), is_real.flatten(self.rank)
 
     def padded(self, x: Tensor, value: float) -> Tensor:
         """`x`, whose pooled dimensions are last, with room for every tap."""

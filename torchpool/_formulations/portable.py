@@ -14,6 +14,7 @@ from torch import Tensor
 
 from torchpool._arguments.windows import Windows, split
 from torchpool._formulations.geometry import (
+    Axis,
     Geometry,
     Pooled,
     dense,
@@ -21,6 +22,7 @@ from torchpool._formulations.geometry import (
     input_like,
     loser,
     outer_product,
+    present_or_zero,
     widened,
 )
 
@@ -46,11 +48,18 @@ def max_pool(input: Tensor, *arguments: Any) -> Tensor:
 
 
 def max_pool_with_taps(input: Tensor, *arguments: Any) -> tuple[Tensor, Tensor]:
+    return masked_max_pool(input, None, *arguments)
+
+
+def masked_max_pool(input: Tensor, mask: Tensor | None, *arguments: Any) -> tuple[Tensor, Tensor]:
     stated, (minimum,) = split(arguments)
     windows = Geometry(input, stated)
     best = widened(windows.enter(input).detach())
     volume = math.prod(windows.lengths)
     index = torch.arange(volume, device=input.device).view(windows.lengths).expand(best.shape)
+    if mask is not None:
+        best = torch.where(windows.enter(mask), best, loser(input.dtype, minimum))
+        index = torch.where(windows.enter(mask), index, volume)
     last_nan = torch.where(best != best, index, -1)
     axes = windows.axes()
     for end, axis in axes:
@@ -59,10 +68,42 @@ def max_pool_with_taps(input: Tensor, *arguments: Any) -> tuple[Tensor, Tensor]:
         index = torch.where(taps == best.unsqueeze(-1), axis.taps(index, end), volume).amin(-1)
         last_nan = axis.taps(last_nan, end).amax(-1)
     is_empty = outer_product([axis.count for _, axis in axes]) == 0
-    index = torch.where(last_nan >= 0, last_nan, index).masked_fill(is_empty, -1)
-    volumes = widened(windows.volumes(input))
-    values = _gather(volumes, index.flatten(windows.ends[0]), loser(input.dtype, minimum))
+    index = torch.where(last_nan >= 0, last_nan, index)
+    index = index.masked_fill(is_empty | (index == volume), -1)
+    return _values_and_taps(input, index, windows, loser(input.dtype, minimum))
+
+
+def _values_and_taps(
+    input: Tensor, index: Tensor, windows: Geometry, absent: float
+) -> tuple[Tensor, Tensor]:
+    values = _gather(widened(windows.volumes(input)), index.flatten(windows.ends[0]), absent)
     return windows.leave(values.reshape(index.shape).to(input.dtype)), windows.leave(index)
+
+
+def median_pool(input: Tensor, mask: Tensor | None, *arguments: Any) -> Tensor:
+    return median_pool_with_taps(input, mask, *arguments)[0]
+
+
+def median_pool_with_taps(
+    input: Tensor, mask: Tensor | None, *arguments: Any
+) -> tuple[Tensor, Tensor]:
+    windows = Geometry(input, Windows(*arguments))
+    places, is_present = windows.whole_windows()
+
+    def unfolded(tensor: Tensor) -> Tensor:
+        taps = windows.volumes(tensor).index_select(-1, places.flatten())
+        return taps.unflatten(-1, places.shape)
+
+    taps = unfolded(widened(input.detach()))
+    if mask is not None:
+        is_present = is_present & unfolded(mask.expand(input.shape))
+    is_present, volume = is_present.expand(taps.shape), math.prod(windows.lengths)
+    ranked = torch.where(is_present & (taps == taps), taps, loser(input.dtype, True)).sort().values
+    median = ranked.gather(-1, (is_present.sum(-1, keepdim=True) - 1).clamp(min=0) // 2)
+    first = torch.where(is_present & (taps == median), places, volume).amin(-1)
+    last_nan = torch.where(is_present & (taps != taps), places, -1).amax(-1)
+    index = torch.where((last_nan >= 0) | (first == volume), last_nan, first)
+    return _values_and_taps(input, index, windows, 0)
 
 
 def taps_to_indices(taps: Tensor, *_arguments: Any) -> Tensor:
@@ -99,14 +140,52 @@ def _divide(sums: Tensor, by: Any) -> Tensor:
     return floor + ((floor < 0) & (floor * by != sums)).long()
 
 
+def _sums(x: Tensor, windows: Geometry, axes: list[tuple[int, Axis]]) -> Tensor:
+    if windows.reduced:
+        return x.sum(windows.reduced, keepdim=True)
+    for end, axis in axes:
+        x = axis.real_taps(x, end).sum(-1)
+    return x
+
+
 def avg_pool(input: Tensor, *arguments: Any) -> Tensor:
+    return masked_avg_pool(input, None, *arguments)
+
+
+def masked_avg_pool(input: Tensor, mask: Tensor | None, *arguments: Any) -> Tensor:
     stated, (include_pad, override) = split(arguments)
     windows = Geometry(input, stated)
-    x, axes = widened(windows.enter(input)), windows.axes()
+    x, axes = windows.enter(present_or_zero(widened(input), mask)), windows.axes()
+    divisor = divisors(axes, include_pad, override)
+    if mask is not None and override is None:
+        is_absent = windows.enter(~mask)
+        is_absent = is_absent.expand(*is_absent.shape[: -windows.rank], *windows.lengths)
+        divisor = (divisor - _sums(is_absent.long(), windows, axes)).clamp(min=1)
+    return windows.leave(_divide(_sums(x, windows, axes), divisor).to(input.dtype))
+
+
+def var_mean_pool(input: Tensor, mask: Tensor | None, *arguments: Any) -> tuple[Tensor, Tensor]:
+    """Axis by axis, with each part's mean as pivot + offset, for the reason in csrc/moments.h."""
+    stated, (correction,) = split(arguments)
+    windows = Geometry(input, stated)
+    x, axes = windows.enter(present_or_zero(widened(input), mask)), windows.axes()
+    count = torch.ones_like(x)
+    if mask is not None:
+        count = present_or_zero(count, windows.enter(mask))
+    pivot, offset, squares = x.detach(), x - x.detach(), torch.zeros_like(x)
     for end, axis in axes:
-        is_real = axis.is_real[(slice(None), *[None] * (-1 - end))]
-        x = torch.where(is_real, axis.taps(x, end), 0).sum(-1)
-    return windows.leave(_divide(x, divisors(axes, include_pad, override)).to(input.dtype))
+        counts, pivots = axis.real_taps(count, end), axis.taps(pivot, end)
+        count, is_part = counts.sum(-1), counts > 0
+        pivot = torch.where(is_part, pivots, -math.inf).amax(-1)
+        offsets = torch.where(is_part, pivots - pivot.unsqueeze(-1) + axis.taps(offset, end), 0)
+        offset = (counts * offsets).sum(-1) / count.clamp(min=1)
+        deviations = torch.where(is_part, offsets - offset.unsqueeze(-1), 0)
+        squares = (axis.real_taps(squares, end) + counts * deviations**2).sum(-1)
+    has_freedom = count > correction
+    variance = torch.where(
+        has_freedom, squares / torch.where(has_freedom, count - correction, 1), 0
+    )
+    return windows.leave(variance), windows.leave(_sums(x, windows, axes) / count.clamp(min=1))
 
 
 def avg_pool_transpose(values: Tensor, input_size: Sequence[int], *arguments: Any) -> Tensor:
@@ -119,6 +198,36 @@ def avg_pool_transpose(values: Tensor, input_size: Sequence[int], *arguments: An
         zeros = terms.new_zeros(*terms.shape[:-1], input_size[end])
         x = zeros.scatter_add(-1, axis.positions.flatten().expand_as(terms), terms).movedim(-1, end)
     return windows.leave(x.to(values.dtype))
+
+
+def _sources(windows: Geometry, end: int, padding_mode: str) -> Tensor:
+    """For each position of a padded axis, the one of the input that it repeats."""
+    length, before = windows.lengths[end], windows.before[end]
+    at = torch.arange(before + length + windows.filled_after[end], device=windows.device) - before
+    if padding_mode == "replicate":
+        return at.clamp(0, length - 1)
+    if padding_mode == "reflect":
+        return length - 1 - (length - 1 - at.abs()).abs()
+    return torch.where(at < 0, at + length, torch.where(at < length, at, at - length))
+
+
+def pad(input: Tensor, *arguments: Any) -> Tensor:
+    stated, (padding_mode,) = split(arguments)
+    windows = Geometry(input, stated)
+    x = windows.enter(input)
+    for end in windows.ends:
+        x = x.index_select(end, _sources(windows, end, padding_mode))
+    return windows.leave(x)
+
+
+def pad_transpose(values: Tensor, input_size: Sequence[int], *arguments: Any) -> Tensor:
+    stated, (padding_mode,) = split(arguments)
+    windows = Geometry(input_like(values, input_size, stated.dim), stated)
+    x = windows.enter(values)
+    for end in windows.ends:
+        zeros = torch.zeros_like(x.narrow(end, 0, input_size[end]))
+        x = zeros.index_add(end, _sources(windows, end, padding_mode), x)
+    return windows.leave(x)
 
 
 def slots(index: Tensor, volume: int) -> Tensor:

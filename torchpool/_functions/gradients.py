@@ -183,7 +183,7 @@ def _check_lengths(
     except ValueError as error:
         raise WrongValue(*error.args) from None
     given, shape = list(grad_output.shape), list(grad_output.shape)
-    for dim, (length, _before, _after) in zip(plan.out_pooled, axes, strict=True):
+    for dim, (length, *_padding) in zip(plan.out_pooled, axes, strict=True):
         shape[dim] = length
     if given != shape:
         raise WrongValue(f"grad_output must have shape {shape}, got {given}")

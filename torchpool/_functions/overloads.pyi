@@ -10,40 +10,46 @@ from typing_extensions import Unpack
 from torchpool._arguments.padding import Padding
 from torchpool._arguments.values import OutputSize, Sizes
 
-class Layouts(TypedDict, total=False):
+class Options(TypedDict, total=False):
+    mask: Tensor | None
     layout: str | None
     out_layout: str | None
 
 
-class GlobalOptions(Layouts, total=False):
+class SlidingOptions(Options, total=False):
+    padding_mode: str | None
+
+
+class GlobalOptions(Options, total=False):
     keepdim: bool
 
 
 class SlidingPool(Protocol):
-    """The maximum or minimum of each sliding window."""
+    """The maximum, minimum or median of each sliding window."""
 
     @overload
     def __call__(
         self, input: Tensor, kernel_size: Sizes, stride: Sizes | None = None, padding: Padding = 0,
         dilation: Sizes = 1, ceil_mode: bool = False, return_indices: Literal[False] = False,
-        **layouts: Unpack[Layouts],
+        **options: Unpack[SlidingOptions],
     ) -> Tensor: ...
     @overload
     def __call__(
         self, input: Tensor, kernel_size: Sizes, stride: Sizes | None = None, padding: Padding = 0,
         dilation: Sizes = 1, ceil_mode: bool = False, *, return_indices: Literal[True],
-        **layouts: Unpack[Layouts],
+        **options: Unpack[SlidingOptions],
     ) -> tuple[Tensor, Tensor]: ...
     @overload
     def __call__(
         self, input: Tensor, kernel_size: Sizes, stride: Sizes | None, padding: Padding,
-        dilation: Sizes, ceil_mode: bool, return_indices: Literal[True], **layouts: Unpack[Layouts],
+        dilation: Sizes, ceil_mode: bool, return_indices: Literal[True],
+        **options: Unpack[SlidingOptions],
     ) -> tuple[Tensor, Tensor]: ...
     @overload
     def __call__(
         self, input: Tensor, kernel_size: Sizes, stride: Sizes | None = None, padding: Padding = 0,
         dilation: Sizes = 1, ceil_mode: bool = False, return_indices: bool = False,
-        **layouts: Unpack[Layouts],
+        **options: Unpack[SlidingOptions],
     ) -> Tensor | tuple[Tensor, Tensor]: ...
 
 
@@ -53,17 +59,17 @@ class AdaptiveMaxPool(Protocol):
     @overload
     def __call__(
         self, input: Tensor, output_size: OutputSize, return_indices: Literal[False] = False,
-        **layouts: Unpack[Layouts],
+        **options: Unpack[Options],
     ) -> Tensor: ...
     @overload
     def __call__(
         self, input: Tensor, output_size: OutputSize, return_indices: Literal[True],
-        **layouts: Unpack[Layouts],
+        **options: Unpack[Options],
     ) -> tuple[Tensor, Tensor]: ...
     @overload
     def __call__(
         self, input: Tensor, output_size: OutputSize, return_indices: bool,
-        **layouts: Unpack[Layouts],
+        **options: Unpack[Options],
     ) -> Tensor | tuple[Tensor, Tensor]: ...
 
 

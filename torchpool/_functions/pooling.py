@@ -3,22 +3,15 @@
 from typing import Any
 
 from torch import Tensor
-from torch.compiler import is_dynamo_compiling
 
 from torchpool import _operators as operators
 from torchpool._arguments import windows
-from torchpool._arguments.layout import (
-    LayoutPlan,
-    check_blocks,
-    from_operator,
-    plan_for,
-    to_operator,
-)
+from torchpool._arguments.layout import LayoutPlan, plan_for
 from torchpool._arguments.padding import Padding
 from torchpool._arguments.values import OutputSize, Sizes, flag
-from torchpool._arguments.windows import Arguments, pooled_size
-from torchpool._extension import C
-from torchpool._functions import Step
+from torchpool._arguments.windows import Arguments
+from torchpool._functions import Step, steps
+from torchpool._operators.moments import average
 
 
 def extreme_pool(
@@ -32,6 +25,8 @@ def extreme_pool(
     ceil_mode: bool = False,
     return_indices: bool = False,
     *,
+    mask: Tensor | None = None,
+    padding_mode: str | None = None,
     layout: str | None = None,
     out_layout: str | None = None,
 ) -> Step[Tensor | tuple[Tensor, Tensor]]:
@@ -42,15 +37,12 @@ def extreme_pool(
     Args:
 
     Shape:
-        The input is {input}.
-        The result is {output}.
-        A length ``n`` becomes
-        ``(n + before + after - dilation * (kernel_size - 1) - 1) // stride + 1``, or one more
-        with ``ceil_mode``.
+        {sliding_shapes}
     """
     options = kernel_size, stride, padding, dilation, ceil_mode
     plan = plan_for(input, rank, layout, out_layout)
-    return _extreme(plan, windows.sliding(plan, *options), minimum, return_indices)
+    arguments = *windows.sliding(plan, *options), minimum
+    return _extreme(plan, arguments, mask, return_indices, padding_mode=padding_mode)
 
 
 def avg_pool(
@@ -64,6 +56,8 @@ def avg_pool(
     divisor_override: int | None = None,
     *,
     dilation: Sizes = 1,
+    mask: Tensor | None = None,
+    padding_mode: str | None = None,
     layout: str | None = None,
     out_layout: str | None = None,
 ) -> Step[Tensor]:
@@ -74,15 +68,12 @@ def avg_pool(
     Args:
 
     Shape:
-        The input is {input}.
-        The result is {output}.
-        A length ``n`` becomes
-        ``(n + before + after - dilation * (kernel_size - 1) - 1) // stride + 1``, or one more
-        with ``ceil_mode``.
+        {sliding_shapes}
     """
     options = kernel_size, stride, padding, dilation, ceil_mode, count_include_pad, divisor_override
     plan = plan_for(input, rank, layout, out_layout)
-    return _average(plan, windows.sliding_average(plan, *options))
+    arguments = windows.sliding_average(plan, *options)
+    return steps.build(average, plan, arguments, mask, padding_mode=padding_mode)
 
 
 def adaptive_max_pool(
@@ -91,6 +82,7 @@ def adaptive_max_pool(
     output_size: OutputSize,
     return_indices: bool = False,
     *,
+    mask: Tensor | None = None,
     layout: str | None = None,
     out_layout: str | None = None,
 ) -> Step[Tensor | tuple[Tensor, Tensor]]:
@@ -106,7 +98,7 @@ def adaptive_max_pool(
         The result is {output}, with the lengths of ``output_size``.
     """
     plan = plan_for(input, rank, layout, out_layout)
-    return _extreme(plan, windows.adaptive(plan, output_size), False, return_indices)
+    return _extreme(plan, (*windows.adaptive(plan, output_size), False), mask, return_indices)
 
 
 def adaptive_avg_pool(
@@ -114,6 +106,7 @@ def adaptive_avg_pool(
     input: Tensor,
     output_size: OutputSize,
     *,
+    mask: Tensor | None = None,
     layout: str | None = None,
     out_layout: str | None = None,
 ) -> Step[Tensor]:
@@ -129,7 +122,7 @@ def adaptive_avg_pool(
         The result is {output}, with the lengths of ``output_size``.
     """
     plan = plan_for(input, rank, layout, out_layout)
-    return _average(plan, windows.adaptive_average(plan, output_size))
+    return steps.build(average, plan, windows.adaptive_average(plan, output_size), mask)
 
 
 def global_max_pool(
@@ -138,6 +131,7 @@ def global_max_pool(
     return_indices: bool = False,
     *,
     keepdim: bool = True,
+    mask: Tensor | None = None,
     layout: str | None = None,
     out_layout: str | None = None,
 ) -> Step[Tensor | tuple[Tensor, Tensor]]:
@@ -148,12 +142,11 @@ def global_max_pool(
     Args:
 
     Shape:
-        The input is {input}.
-        In the result each pooled axis has length 1, or is gone without ``keepdim``.
+        {global_shapes}
     """
     plan = plan_for(input, rank, layout, out_layout)
-    step = _extreme(plan, windows.adaptive(plan, 1), False, return_indices)
-    return step if flag("keepdim", keepdim) else _squeezing(step, plan)
+    arguments = *windows.adaptive(plan, 1), False
+    return _extreme(plan, arguments, mask, return_indices, keepdim=keepdim)
 
 
 def global_avg_pool(
@@ -161,6 +154,7 @@ def global_avg_pool(
     input: Tensor,
     *,
     keepdim: bool = True,
+    mask: Tensor | None = None,
     layout: str | None = None,
     out_layout: str | None = None,
 ) -> Step[Tensor]:
@@ -171,57 +165,15 @@ def global_avg_pool(
     Args:
 
     Shape:
-        The input is {input}.
-        In the result each pooled axis has length 1, or is gone without ``keepdim``.
+        {global_shapes}
     """
     plan = plan_for(input, rank, layout, out_layout)
-    step = _average(plan, windows.adaptive_average(plan, 1))
-    return step if flag("keepdim", keepdim) else _squeezing(step, plan)
+    return steps.build(average, plan, windows.adaptive_average(plan, 1), mask, keepdim=keepdim)
 
 
 def _extreme(
-    plan: LayoutPlan, arguments: Arguments, minimum: bool, return_indices: bool
+    plan: LayoutPlan, arguments: Arguments, mask: Tensor | None, indices: bool, **options: Any
 ) -> Step[Any]:
-    options = *arguments, minimum
-    if not flag("return_indices", return_indices):
-        return _in_layout(lambda input: operators.max_pool(input, *options), plan)
-
-    def with_indices(input: Tensor) -> tuple[Tensor, Tensor]:
-        values, taps = operators.max_pool_with_taps(input, *options)
-        input_size = pooled_size(input.shape, arguments)
-        return values, operators.taps_to_indices(taps, input_size, *arguments)
-
-    return _in_layout(with_indices, plan)
-
-
-def _average(plan: LayoutPlan, arguments: Arguments) -> Step[Any]:
-    return _in_layout(lambda input: operators.avg_pool(input, *arguments), plan)
-
-
-def _in_layout(step: Step[Any], plan: LayoutPlan) -> Step[Any]:
-    """From a step that works in the operators' order of dimensions."""
-    if plan.order is None and plan.out_order is None and not plan.blocks:
-        return step
-
-    def arranged(input: Tensor) -> Any:
-        check_blocks(input, plan)
-        result = step(to_operator(input, plan.order))
-        if isinstance(result, tuple):
-            return tuple([from_operator(tensor, plan.out_order) for tensor in result])
-        return from_operator(result, plan.out_order)
-
-    return arranged
-
-
-def _squeezing(step: Step[Any], plan: LayoutPlan) -> Step[Any]:
-    def squeezed(result: Any) -> Any:
-        if isinstance(result, tuple):
-            return squeezed(result[0]), squeezed(result[1])
-        if not is_dynamo_compiling() and C.is_ordinary(result):
-            return result.squeeze(plan.out_pooled)
-        # One at a time, which is all that DTensor can do in torch 2.11.
-        for dim in sorted(plan.out_pooled, reverse=True):
-            result = result.squeeze(dim)
-        return result
-
-    return lambda input: squeezed(step(input))
+    has_taps = flag("return_indices", indices)
+    pool = operators.extreme_with_taps if has_taps else operators.extreme
+    return steps.build(pool, plan, arguments, mask, has_taps=has_taps, **options)

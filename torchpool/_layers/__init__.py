@@ -32,15 +32,16 @@ class _SlidingExtreme(Sliding, Extreme):
         return_indices: bool = False,
         ceil_mode: bool = False,
         *,
+        padding_mode: str | None = None,
         layout: str | None = None,
         out_layout: str | None = None,
     ) -> None:
         super().__init__(kernel_size=kernel_size, stride=kernel_size if stride is None else stride)
         self.padding, self.dilation = padding, dilation
         self.return_indices, self.ceil_mode = return_indices, ceil_mode
-        self.layout, self.out_layout = layout, out_layout
+        self.padding_mode, self.layout, self.out_layout = padding_mode, layout, out_layout
 
-    def _pool(self, input: Tensor) -> Any:
+    def _pool(self, input: Tensor, mask: Tensor | None) -> Any:
         return self._function(
             input,
             self.kernel_size,
@@ -49,6 +50,8 @@ class _SlidingExtreme(Sliding, Extreme):
             self.dilation,
             self.ceil_mode,
             self.return_indices,
+            mask=mask,
+            padding_mode=self.padding_mode,
             layout=self.layout,
             out_layout=self.out_layout,
         )
@@ -73,9 +76,14 @@ class MinPool(_SlidingExtreme):
     _family = "min_pool"
 
 
+class MedianPool(_SlidingExtreme):
+    _family = "median_pool"
+    _resolved = None
+
+
 class AvgPool(Sliding, Average):
     _family = "avg_pool"
-    _extras: ClassVar[dict[str, Any]] = {"dilation": 1, **Layer._extras}
+    _extras: ClassVar[dict[str, Any]] = {"dilation": 1, **Sliding._extras}
     divisor_override: int | None = None
 
     def __init__(
@@ -88,17 +96,18 @@ class AvgPool(Sliding, Average):
         divisor_override: int | None = None,
         *,
         dilation: Sizes = 1,
+        padding_mode: str | None = None,
         layout: str | None = None,
         out_layout: str | None = None,
     ) -> None:
         super().__init__(kernel_size=kernel_size, stride=kernel_size if stride is None else stride)
         self.padding, self.dilation, self.ceil_mode = padding, dilation, ceil_mode
         self.count_include_pad, self.divisor_override = count_include_pad, divisor_override
-        self.layout, self.out_layout = layout, out_layout
+        self.padding_mode, self.layout, self.out_layout = padding_mode, layout, out_layout
         if self._pooled_rank == 1:
             self._as_tuples()
 
-    def _pool(self, input: Tensor) -> Any:
+    def _pool(self, input: Tensor, mask: Tensor | None) -> Any:
         return self._function(
             input,
             self.kernel_size,
@@ -108,6 +117,8 @@ class AvgPool(Sliding, Average):
             self.count_include_pad,
             self.divisor_override,
             dilation=self.dilation,
+            mask=mask,
+            padding_mode=self.padding_mode,
             layout=self.layout,
             out_layout=self.out_layout,
         )
@@ -142,11 +153,12 @@ class AdaptiveMaxPool(Adaptive, Extreme):
         super().__init__(output_size=output_size, return_indices=return_indices)
         self.layout, self.out_layout = layout, out_layout
 
-    def _pool(self, input: Tensor) -> Any:
+    def _pool(self, input: Tensor, mask: Tensor | None) -> Any:
         return self._function(
             input,
             self.output_size,
             self.return_indices,
+            mask=mask,
             layout=self.layout,
             out_layout=self.out_layout,
         )
@@ -163,9 +175,9 @@ class AdaptiveAvgPool(Adaptive, Average):
     ) -> None:
         super().__init__(output_size=output_size, layout=layout, out_layout=out_layout)
 
-    def _pool(self, input: Tensor) -> Any:
+    def _pool(self, input: Tensor, mask: Tensor | None) -> Any:
         return self._function(
-            input, self.output_size, layout=self.layout, out_layout=self.out_layout
+            input, self.output_size, mask=mask, layout=self.layout, out_layout=self.out_layout
         )
 
     def _resolve(self, plan: LayoutPlan) -> Arguments:
@@ -187,11 +199,12 @@ class GlobalMaxPool(Layer):
         super().__init__(return_indices=return_indices, keepdim=keepdim)
         self.layout, self.out_layout = layout, out_layout
 
-    def _pool(self, input: Tensor) -> Any:
+    def _pool(self, input: Tensor, mask: Tensor | None) -> Any:
         return self._function(
             input,
             self.return_indices,
             keepdim=self.keepdim,
+            mask=mask,
             layout=self.layout,
             out_layout=self.out_layout,
         )
@@ -206,9 +219,9 @@ class GlobalAvgPool(Layer):
     ) -> None:
         super().__init__(keepdim=keepdim, layout=layout, out_layout=out_layout)
 
-    def _pool(self, input: Tensor) -> Any:
+    def _pool(self, input: Tensor, mask: Tensor | None) -> Any:
         return self._function(
-            input, keepdim=self.keepdim, layout=self.layout, out_layout=self.out_layout
+            input, keepdim=self.keepdim, mask=mask, layout=self.layout, out_layout=self.out_layout
         )
 
 
@@ -265,5 +278,5 @@ class Dilate(Layer):
     def __init__(self, strides: Sizes, dilation_value: float = 0) -> None:
         super().__init__(strides=strides, dilation_value=dilation_value)
 
-    def _pool(self, input: Tensor) -> Tensor:
+    def forward(self, input: Tensor) -> Tensor:  # type: ignore[override]
         return functional.dilate(input, self.strides, self.dilation_value)

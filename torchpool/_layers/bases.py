@@ -65,13 +65,13 @@ class Layer(torch.nn.Module):
         for name, value in options.items():
             setattr(self, name, value)
 
-    def forward(self, input: Tensor):  # type: ignore[no-untyped-def]
+    def forward(self, input: Tensor, mask: Tensor | None = None):  # type: ignore[no-untyped-def]
         if torch.jit.is_scripting():  # type: ignore[attr-defined]
-            return self._scripted(input)  # type: ignore[operator]
-        elif self._defers_to_torch(input):
+            return self._scripted(input, mask)  # type: ignore[operator]
+        elif mask is None and self._defers_to_torch(input):
             return self._stock.forward(self._as_twin(), input)
         else:
-            return self._pool(input)
+            return self._pool(input, mask)
 
     def _call_impl(self, *args: Any, **kwargs: Any) -> Any:
         input = args[0] if args else kwargs.get("input")
@@ -128,7 +128,7 @@ class Layer(torch.nn.Module):
 
     @property
     def _resolved(self) -> Any:
-        if self.layout is not None or self.out_layout is not None:
+        if {"layout", "out_layout", "padding_mode"} & set(self._extras_in_use()):
             return None
         rank = self._pooled_rank
         return self._resolve(plan_layout(rank, rank + 2, False, None, None))
@@ -137,7 +137,7 @@ class Layer(torch.nn.Module):
         """The constants that its function in script.py takes, if it can be scripted."""
         return None
 
-    def _pool(self, input: Tensor) -> Any:
+    def _pool(self, input: Tensor, mask: Tensor | None) -> Any:
         raise NotImplementedError
 
     def __prepare_scriptable__(self) -> "Layer":
@@ -148,11 +148,13 @@ class Layer(torch.nn.Module):
 
 class Sliding(Layer):
     _shown: ClassVar[tuple[str, ...]] = ("kernel_size", "stride", "padding")
+    _extras: ClassVar[dict[str, Any]] = {"padding_mode": None, **Layer._extras}
     kernel_size: Any
     stride: Any
     padding: Any
     dilation: Any = 1
     ceil_mode: bool
+    padding_mode: str | None = None
 
     def _as_tuples(self) -> None:
         """Some of torch's layers store their sizes as tuples."""
@@ -199,13 +201,13 @@ class Extreme(Layer):
     __constants__: ClassVar[list[str]] = ["return_indices"]
     return_indices: bool
 
-    def _scripted(self, input: Tensor):  # type: ignore[no-untyped-def]
+    def _scripted(self, input: Tensor, mask: Tensor | None):  # type: ignore[no-untyped-def]
         if self.return_indices:
-            return script.max_pool_with_indices(input, *self._resolved)
+            return script.max_pool_with_indices(input, mask, *self._resolved)
         else:
-            return script.max_pool(input, *self._resolved)
+            return script.max_pool(input, mask, *self._resolved)
 
 
 class Average(Layer):
-    def _scripted(self, input: Tensor) -> Tensor:
-        return script.avg_pool(input, *self._resolved)
+    def _scripted(self, input: Tensor, mask: Tensor | None) -> Tensor:
+        return script.avg_pool(input, mask, *self._resolved)

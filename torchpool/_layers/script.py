@@ -34,23 +34,38 @@ def _windows(input: Tensor, resolved: Resolved) -> tuple[int, str, Ints, Ints, I
     return dim, mode, size, stride, padding, dilation, is_channels_last(input, len(size))
 
 
-def max_pool(input: Tensor, resolved: Resolved, minimum: bool) -> Tensor:
-    return torch.ops.torchpool._max_pool(input, *_windows(input, resolved), minimum)
+def _presence(mask: Tensor) -> Tensor:
+    """A floating mask is left for the operator to refuse."""
+    return mask if mask.is_floating_point() else mask != 0
+
+
+def max_pool(input: Tensor, mask: Tensor | None, resolved: Resolved, minimum: bool) -> Tensor:
+    windows = _windows(input, resolved)
+    if mask is None:
+        return torch.ops.torchpool._max_pool(input, *windows, minimum)
+    return torch.ops.torchpool._masked_max_pool(input, _presence(mask), *windows, minimum)[0]
 
 
 def max_pool_with_indices(
-    input: Tensor, resolved: Resolved, minimum: bool
+    input: Tensor, mask: Tensor | None, resolved: Resolved, minimum: bool
 ) -> tuple[Tensor, Tensor]:
     windows = _windows(input, resolved)
-    values, taps = torch.ops.torchpool._max_pool_with_taps(input, *windows, minimum)
+    if mask is None:
+        values, taps = torch.ops.torchpool._max_pool_with_taps(input, *windows, minimum)
+    else:
+        mask = _presence(mask)
+        values, taps = torch.ops.torchpool._masked_max_pool(input, mask, *windows, minimum)
     return values, torch.ops.torchpool._taps_to_indices(taps, input.shape[windows[0] :], *windows)
 
 
 def avg_pool(
-    input: Tensor, resolved: Resolved, count_include_pad: bool, divisor_override: int | None
+    input: Tensor, mask: Tensor | None, resolved: Resolved, include_pad: bool, override: int | None
 ) -> Tensor:
     windows = _windows(input, resolved)
-    return torch.ops.torchpool._avg_pool(input, *windows, count_include_pad, divisor_override)
+    if mask is None:
+        return torch.ops.torchpool._avg_pool(input, *windows, include_pad, override)
+    mask = _presence(mask)
+    return torch.ops.torchpool._masked_avg_pool(input, mask, *windows, include_pad, override)
 
 
 def max_unpool(

@@ -2,9 +2,11 @@
 
 from typing import Any
 
+import torch
 from torch import Size, Tensor
 
-from torchpool._arguments.windows import pooled_size
+from torchpool._arguments import WrongValue
+from torchpool._arguments.windows import Windows, pooled_shape, pooled_size
 from torchpool._extension import C
 from torchpool._operators import axes
 from torchpool._operators.derivative import Derivative, Options
@@ -19,6 +21,10 @@ class GatherTaps(Derivative):
 
 class MaxPool(GatherTaps):
     """Once the winners are known, max pooling gathers them."""
+
+
+class MedianPool(GatherTaps):
+    """So does the median."""
 
 
 class ScatterTaps(Derivative):
@@ -39,6 +45,19 @@ class AvgPoolTranspose(Derivative):
     def pull_back(grad: Tensor, input_shape: Size, options: Options, *_: Tensor) -> Any:
         _input_size, *arguments = options
         return avg_pool(grad, *arguments)
+
+
+class Pad(Derivative):
+    @staticmethod
+    def pull_back(grad: Tensor, input_shape: Size, options: Options, *_: Tensor) -> Any:
+        return pad_transpose(grad, pooled_size(input_shape, options), *options)
+
+
+class PadTranspose(Derivative):
+    @staticmethod
+    def pull_back(grad: Tensor, input_shape: Size, options: Options, *_: Tensor) -> Any:
+        _input_size, *arguments = options
+        return pad(grad, *arguments)
 
 
 class Unpool(Derivative):
@@ -77,6 +96,20 @@ def _record_max_pool_with_taps(arguments: Options) -> Any:
     return MaxPool.record(values, arguments[0], arguments[1:-1], (taps,)), taps
 
 
+def _record_masked_max_pool(arguments: Options) -> Any:
+    values, taps = C.masked_max_pool(*arguments)
+    return MaxPool.record(values, arguments[0], arguments[2:-1], (taps,)), taps
+
+
+def _record_median_pool(arguments: Options) -> Any:
+    return _record_median_pool_with_taps(arguments)[0]
+
+
+def _record_median_pool_with_taps(arguments: Options) -> Any:
+    values, taps = C.median_pool_with_taps(*arguments)
+    return MedianPool.record(values, arguments[0], arguments[2:], (taps,)), taps
+
+
 def _record_taps_to_indices(arguments: Options) -> Any:
     return C.taps_to_indices(*arguments)  # Integers have no derivative.
 
@@ -89,13 +122,46 @@ max_pool = declare("max_pool", axes.WINDOWS, _record_max_pool)
 max_pool_with_taps = declare(
     "max_pool_with_taps", axes.WINDOWS, _record_max_pool_with_taps, results=2
 )
+masked_max_pool = declare(
+    "masked_max_pool", axes.WINDOWS, _record_masked_max_pool, tensors=2, results=2
+)
+median_pool = declare("median_pool", axes.WINDOWS, _record_median_pool, tensors=2)
+median_pool_with_taps = declare(
+    "median_pool_with_taps", axes.WINDOWS, _record_median_pool_with_taps, tensors=2, results=2
+)
 gather_taps = declare_linear("gather_taps", axes.WINDOWS, GatherTaps, tensors=2)
 scatter_taps = declare_linear("scatter_taps", axes.SIZE_THEN_DIM, ScatterTaps, tensors=2)
 taps_to_indices = declare("taps_to_indices", axes.SIZE_THEN_DIM, _record_taps_to_indices)
 avg_pool = declare_linear("avg_pool", axes.WINDOWS, AvgPool)
 avg_pool_transpose = declare_linear("avg_pool_transpose", axes.SIZE_THEN_DIM, AvgPoolTranspose)
+pad = declare_linear("pad", axes.WINDOWS, Pad)
+pad_transpose = declare_linear("pad_transpose", axes.SIZE_THEN_DIM, PadTranspose)
 unpool = declare_linear("unpool", axes.SIZE_THEN_DIM, Unpool, tensors=2)
 unpool_transpose = declare_linear(
     "unpool_transpose", axes.RANK_THEN_DIM, UnpoolTranspose, tensors=2
 )
 dilate = declare("dilate", axes.STRIDES, _record_dilate)
+
+
+def extreme(input: Tensor, mask: Tensor | None, arguments: Options) -> Any:
+    if mask is None:
+        return max_pool(input, *arguments)
+    return masked_max_pool(input, mask, *arguments)[0]
+
+
+def extreme_with_taps(input: Tensor, mask: Tensor | None, arguments: Options) -> Any:
+    if mask is None:
+        return max_pool_with_taps(input, *arguments)
+    return masked_max_pool(input, mask, *arguments)
+
+
+def spanning(mask: Tensor, input_shape: Size, windows: Windows) -> Tensor:
+    """`mask`, broadcast along the pooled axes alone."""
+    lengths = zip(mask.shape, input_shape, strict=True)
+    is_traced = torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
+    if not is_traced and any(m != n and m != 1 for m, n in lengths):
+        raise WrongValue(
+            "mask must have the input's length or 1 in each dimension, "
+            f"got {list(mask.shape)} for an input of shape {list(input_shape)}"
+        )
+    return mask.expand(pooled_shape(input_shape, windows, mask.shape))

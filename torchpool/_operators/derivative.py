@@ -21,7 +21,8 @@ class Derivative(Function):
     torch.func transform at a time, and works wherever the operator is called from.
 
     Both maps take the operator's `options`, its arguments that are not tensors, and then the
-    tensors that it `saved`, such as taps or indices.
+    tensors that it `saved`, such as taps or indices. For a tuple of outputs `pull_back` takes a
+    tuple of gradients, with None for an output that was not used.
     """
 
     @staticmethod
@@ -36,7 +37,7 @@ class Derivative(Function):
 
     @classmethod
     def record(
-        cls, output: Tensor, input: Tensor, options: Options, saved: tuple[Tensor, ...] = ()
+        cls, output: Any, input: Tensor, options: Options, saved: tuple[Tensor | None, ...] = ()
     ) -> Any:
         """Links `output` to `input`.
 
@@ -57,13 +58,16 @@ class Derivative(Function):
         if saved:
             ctx.save_for_backward(*saved)
             ctx.save_for_forward(*saved)
+        if type(output) is tuple:
+            ctx.set_materialize_grads(False)
         ctx.call = cls.pull_back, input.shape, options
         return output
 
     @staticmethod  # Compiled autograd cannot trace a class method.
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None]:
         pull_back, input_shape, options = ctx.call
-        return pull_back(grads[0], input_shape, options, *ctx.saved_tensors), None
+        grad = grads[0] if len(grads) == 1 else grads
+        return pull_back(grad, input_shape, options, *ctx.saved_tensors), None
 
     @classmethod
     def jvp(cls, ctx: Any, *tangents: Tensor) -> Any:

@@ -58,9 +58,8 @@ def declare(
             options = map(_record_sizes, names[tensors:], arguments[tensors:])
             return op(*arguments[:tensors], *options)
         except (ValueError, TypeError) as error:
-            if type(error) not in _REFUSALS or not _is_from_operator(error):
-                raise
-            raise _REFUSALS[type(error)](*error.args) from None
+            raise_if_refusal(error)
+            raise
 
     def autograd_kernel(*arguments: Any) -> Any:
         input = arguments[0]
@@ -104,6 +103,12 @@ def declare_linear(
     call = declare(name, axes, record, tensors=tensors)
     derivative.push_forward = staticmethod(push_forward)  # type: ignore[method-assign]
     return call
+
+
+def raise_if_refusal(error: Exception) -> None:
+    """Raises it as our own, if it comes from one of our compiled checks."""
+    if type(error) in _REFUSALS and _is_from_operator(error):
+        raise _REFUSALS[type(error)](*error.args) from None
 
 
 def _is_from_operator(error: Exception) -> bool:

@@ -35,8 +35,16 @@ def _strategies(axes: Axes, tensors: int, results: int, *arguments: Any) -> list
 
     pooled = axes.dims(*arguments[tensors:])
     free = [dim for dim in range(arguments[0].ndim) if dim not in pooled]
-    is_tensor = [place < tensors and value is not None for place, value in enumerate(arguments)]
+
+    def placed(place: int, placement: Any) -> Any:
+        if place >= tensors or arguments[place] is None:
+            return None
+        dim = placement.dim if isinstance(placement, Shard) else 0
+        # A mask is shared along the dimensions that it broadcasts in.
+        is_shared = place > 0 and arguments[place].shape[dim] != arguments[0].shape[dim]
+        return Replicate() if is_shared else placement
+
     return [
-        ([placement] * results, [placement if t else None for t in is_tensor])
+        ([placement] * results, [placed(place, placement) for place in range(len(arguments))])
         for placement in (Replicate(), *map(Shard, free))
     ]

@@ -35,8 +35,9 @@ void scan_windows(const void* shared_reduction, const Job& shared_job) {
            spans[last + period].first < middle) {
       last += period;
     }
-    // Taps count from `middle` until the end.
-    int64_t source = middle, tap = 0;
+    // Until the end, taps count from the block's start, since a negative one means an empty window.
+    const int64_t middle_tap = spans[first].count * tap_step;
+    int64_t source = middle, tap = middle_tap;
     Total running[n];
     const auto take = [&](const auto& combine) INLINED {
       if (n > 1) prefetch_sources(reduction, walks);
@@ -65,7 +66,7 @@ void scan_windows(const void* shared_reduction, const Job& shared_job) {
       });
     }
 
-    source = middle, tap = 0;
+    source = middle, tap = middle_tap;
     const auto end_of = [&](int64_t i) { return spans[i].first + spans[i].count * step; };
     if (end_of(last) > middle) take(start), source += step, tap += tap_step;
     for (int64_t i = first; i <= last; i += period) {

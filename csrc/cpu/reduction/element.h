@@ -63,4 +63,8 @@ struct OneOf {
   }
 };
 
+using NarrowFloat = OneOf<float, BFloat16, Half>;
+using AnyFloat = OneOf<double, float, BFloat16, Half>;
+using AnyInteger = OneOf<int64_t, int32_t, int16_t, int8_t, uint8_t>;
+
 }  // namespace torchpool::cpu

@@ -3,7 +3,9 @@
 
 #include <limits>
 
+#include "cpu/global/block.h"
 #include "cpu/reduction/element.h"
+#include "cpu/reduction/mask.h"
 #include "cpu/reduction/reduction.h"
 
 namespace torchpool::cpu {
@@ -101,22 +103,23 @@ struct Max : Reduction<Max<T>, T, T> {
 };
 
 // The fields are the largest key and its tap. With kHasFloatKeys, 16-bit floats are compared as
-// integers, so that keys which differ can tie: the NaNs, and the two zeros.
-template <class Lane, class Elements, bool kHasFloatKeys = false>
-struct Argmax
-    : Reduction<Argmax<Lane, Elements, kHasFloatKeys>, typename Elements::First, Lane, 2> {
+// integers, so that keys which differ can tie: the NaNs, and the two zeros. With kIsMasked, an
+// absent element is read as an empty window.
+template <class Lane, class Elements, bool kHasFloatKeys = false, bool kIsMasked = false>
+struct Argmax : Reduction<Argmax<Lane, Elements, kHasFloatKeys, kIsMasked>,
+                          typename Elements::First, Lane, 2> {
   using V = Vec<Lane>;
   using Bits = BitsOf<V>;
   using Signed = SignedOf<V>;
   using State = Fields<V, 2>;
 
-  static constexpr int kLoadedFields = 1, kOutputs = 2;
+  static constexpr int kInputs = kIsMasked ? 2 : 1, kLoadedFields = kInputs, kOutputs = 2;
   static constexpr Taps kTaps = Taps::Recorded;
   static constexpr bool kIsIdempotent = true, kHasSpecialValues = true;
   static constexpr double kMergeCost = 1.8, kConvertCost = kHasFloatKeys ? 1 : 0;
   static constexpr bool kIsCommon = kHasFloatKeys || std::is_same_v<Elements, OneOf<float>>;
   static constexpr bool kHasStencil =
-      kIsCommon || sizeof(Lane) == 2 || std::is_same_v<Lane, double>;
+      !kIsMasked && (kIsCommon || sizeof(Lane) == 2 || std::is_same_v<Lane, double>);
   static constexpr int kFixedStrides = kIsCommon ? 3 : 0;
 
   Argmax(const Operands& operands, Extremum extremum)
@@ -134,7 +137,9 @@ struct Argmax
 
   template <class Loader>
   INLINE State read(const Loader& loader, int64_t at) const {
-    return {keys_.encode(Elements::template get<V>(loader, this->operands.inputs[0], at))};
+    const State s{keys_.encode(Elements::template get<V>(loader, this->operands.inputs[0], at))};
+    if constexpr (kIsMasked) return or_padding(read_mask<V>(loader, this->operands, at), s);
+    return s;
   }
 
   template <class Storer>
@@ -151,16 +156,20 @@ struct Argmax
   }
 
   INLINE State empty() const {
-    return {keys_.lowest(), (V)splat<Signed>(-tap_limit(sizeof(Lane)))};
+    // A scan adds the taps of two windows to an absent element's.
+    return {keys_.lowest(), (V)splat<Signed>(-tap_limit(sizeof(Lane)) * (kIsMasked ? 2 : 1))};
   }
   INLINE State term(State s, Bits tap) const { return {s[0], (V)((Bits)s[1] + tap)}; }
   INLINE State or_padding(Bits is_real, State s) const {
+    if constexpr (kIsMasked) return pick(is_real, s, empty());
     return {Isa::select(is_real, s[0], keys_.lowest()), s[1]};
   }
 
   // Of equal keys the first wins, and of NaNs the last.
   INLINE State merge(State a, State b) const {
-    if constexpr (kHasFloatKeys) {
+    if constexpr (kIsMasked) {
+      return pick((b[0] > a[0]) | (b[0] != b[0]) | ((Signed)a[1] < 0), b, a);
+    } else if constexpr (kHasFloatKeys) {
       const V to_beat = (a[0] < infinity_ ? a[0] : infinity_) - (a[0] == lower_zero_);
       return {Isa::larger(a[0], b[0]), Isa::select(b[0] > to_beat, b[1], a[1])};
     } else if constexpr (std::is_floating_point_v<Lane>) {
@@ -176,6 +185,26 @@ struct Argmax
   INLINE State merge_padded(State a, State b) const {
     const State merged = merge(a, b);
     return {merged[0], Isa::select((Signed)a[1] < 0, b[1], merged[1])};
+  }
+
+  INLINE State of_block(const Block<V>& block) const {
+    const auto key = [&](int i) INLINED { return keys_.encode(block.value(i)); };
+    V best = keys_.lowest();
+    Bits has_nan{}, tap = (Bits)empty()[1];
+    for (int i = 0; i < block.count; ++i) {
+      const V rival = Isa::select(block.is_present[i], keys_.encode(block.value_with_prefetch(i)),
+                                  keys_.lowest());
+      best = Isa::larger(best, rival), has_nan |= (Bits)(rival != rival);
+    }
+    const auto take_tap = [&](int i, auto wins) INLINED {
+      tap = Isa::select((Bits)wins & block.is_present[i], splat<Bits>(block.pixels[i]), tap);
+    };
+    for (int i = block.count - 1; i >= 0; --i) take_tap(i, key(i) == best);
+    if (!Isa::is_zero(has_nan)) {
+      for (int i = 0; i < block.count; ++i) take_tap(i, key(i) != key(i));
+      best = Isa::select(has_nan, splat<V>(std::numeric_limits<Lane>::quiet_NaN()), best);
+    }
+    return {best, (V)(tap + block.lane_taps)};
   }
 
   // The lowest key is special too, since it ties with padding.
@@ -213,9 +242,15 @@ struct Argmax
 using FloatArgmax16 = Argmax<int16_t, OneOf<int16_t>, /*kHasFloatKeys=*/true>;
 using FloatArgmax32 = Argmax<float, OneOf<float>>;
 using WidenedArgmax32 = Argmax<float, OneOf<BFloat16, Half>>;
-using FloatArgmax64 = Argmax<double, OneOf<double, float, BFloat16, Half>>;
+using FloatArgmax64 = Argmax<double, AnyFloat>;
 using IntegerArgmax16 = Argmax<int16_t, OneOf<int16_t, uint8_t>>;
 using IntegerArgmax32 = Argmax<int32_t, OneOf<int32_t, int16_t, uint8_t>>;
 using IntegerArgmax64 = Argmax<int64_t, OneOf<int64_t, int32_t, int16_t, uint8_t>>;
+
+template <class Lane, class Elements>
+using MaskedArgmax = Argmax<Lane, Elements, /*kHasFloatKeys=*/false, /*kIsMasked=*/true>;
+using MaskedArgmax32 = MaskedArgmax<float, NarrowFloat>;
+using MaskedArgmax64 = MaskedArgmax<double, AnyFloat>;
+using MaskedIntegerArgmax = MaskedArgmax<int64_t, OneOf<int64_t, int32_t, int16_t, uint8_t>>;
 
 }  // namespace torchpool::cpu

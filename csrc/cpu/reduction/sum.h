@@ -1,7 +1,9 @@
 // Averages, and the gradients of averages and of maxima.
 #pragma once
 
+#include "cpu/global/block.h"
 #include "cpu/reduction/element.h"
+#include "cpu/reduction/mask.h"
 #include "cpu/reduction/reduction.h"
 #include "cpu/simd/shuffles.h"
 
@@ -156,7 +158,7 @@ struct IntegerAverage : Reduction<IntegerAverage<Lane, Elements>, typename Eleme
   INLINE State weigh(State s, Scale weight) const {
     return {Isa::convert<V>(Isa::convert<Scale>(s[0]) * weight)};
   }
-  INLINE State divide(State s, Scale count) const {
+  static INLINE State divide(State s, Scale count) {
     if constexpr (sizeof(Lane) == 4) {
       return {Isa::convert<V>(Isa::convert<Floats>(s[0]) / count)};
     } else {
@@ -185,7 +187,63 @@ struct IntegerAverage : Reduction<IntegerAverage<Lane, Elements>, typename Eleme
 
 using ByteAverage = IntegerAverage<int32_t, OneOf<uint8_t>>;
 using IntegerAverage32 = IntegerAverage<int32_t, OneOf<int16_t, int8_t>>;
-using IntegerAverage64 = IntegerAverage<int64_t, OneOf<int64_t, int32_t, int16_t, int8_t, uint8_t>>;
+using IntegerAverage64 = IntegerAverage<int64_t, AnyInteger>;
+
+// The fields are the sum of the present elements, and how many are absent.
+template <class Lane, class Elements>
+struct MaskedAverage : Reduction<MaskedAverage<Lane, Elements>, typename Elements::First, Lane, 2> {
+  using V = Vec<Lane>;
+  using Bits = BitsOf<V>;
+  using State = Fields<V, 2>;
+
+  static constexpr int kInputs = 2;
+  static constexpr bool kDivides = true;
+  static constexpr double kMergeCost = 1.2, kConvertCost = 1;
+
+  MaskedAverage(const Operands& operands, Divisor divisor)
+      : MaskedAverage::Reduction(operands), absence_(splat<V>(divisor.fixed == 0)) {}
+
+  template <class Loader>
+  INLINE State read(const Loader& loader, int64_t at) const {
+    const Bits is_present = read_mask<V>(loader, this->operands, at);
+    return {keep(is_present, Elements::template get<V>(loader, this->operands.inputs[0], at)),
+            keep(~is_present, absence_)};
+  }
+  template <class Storer>
+  INLINE void write(const Storer& storer, int64_t at, State s) const {
+    Elements::put(storer, this->operands.outputs[0], at, s[0]);
+  }
+
+  INLINE State merge(State a, State b) const {
+    if constexpr (std::is_integral_v<Lane>) return {(V)((Bits)a[0] + (Bits)b[0]), a[1] + b[1]};
+    return a + b;
+  }
+  // Absent pixels never reach a block, so this counts down from 0 by those that are present.
+  INLINE State of_block(const Block<V>& block) const {
+    V sum{};
+    PresenceCount<V> present;
+    for (int i = 0; i < block.count; ++i) {
+      sum += keep(block.is_present[i], block.value_with_prefetch(i));
+      present.add(block.is_present[i]);
+    }
+    return {sum, -absence_ * present.total()};
+  }
+  INLINE State divide(State s, V count) const {
+    count = count == s[1] ? splat<V>(1) : count - s[1];
+    if constexpr (std::is_integral_v<Lane>) {
+      return {IntegerAverage64::divide({s[0]}, count)[0]};
+    } else {
+      return {s[0] / count};
+    }
+  }
+
+ private:
+  V absence_;  // What an absent element takes from the divisor.
+};
+
+using MaskedAverage32 = MaskedAverage<float, NarrowFloat>;
+using MaskedAverage64 = MaskedAverage<double, AnyFloat>;
+using MaskedIntegerAverage = MaskedAverage<int64_t, AnyInteger>;
 
 // The gradient of a maximum, as a sum over the windows that chose this element. An item is a
 // window's gradient and its tap.

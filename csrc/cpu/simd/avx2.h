@@ -53,11 +53,20 @@ struct Avx2 : Portable {
 #endif
   }
 
-  using Portable::either_is_nan, Portable::larger;
+  using Portable::either_is_nan, Portable::larger, Portable::smaller;
   static INLINE Floats larger(Floats a, Floats b) { return _mm256_max_ps(b, a); }
   static INLINE Vec<double> larger(Vec<double> a, Vec<double> b) { return _mm256_max_pd(b, a); }
+  static INLINE Floats smaller(Floats a, Floats b) { return _mm256_min_ps(b, a); }
+  static INLINE Vec<double> smaller(Vec<double> a, Vec<double> b) { return _mm256_min_pd(b, a); }
   static INLINE Words either_is_nan(Floats a, Floats b) {
     return (Words)_mm256_cmp_ps(a, b, _CMP_UNORD_Q);
+  }
+
+  static INLINE Floats multiply_add(Floats a, Floats b, Floats c) {
+    return _mm256_fmadd_ps(a, b, c);
+  }
+  static INLINE Vec<double> multiply_add(Vec<double> a, Vec<double> b, Vec<double> c) {
+    return _mm256_fmadd_pd(a, b, c);
   }
 
   template <class V>

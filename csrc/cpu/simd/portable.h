@@ -131,6 +131,17 @@ struct Portable {
   }
 
   template <class V>
+  static INLINE V smaller(V a, V b) {
+    return b < a ? b : a;
+  }
+
+  // Rounded once or twice, as the instruction set does it quickest.
+  template <class V>
+  static INLINE V multiply_add(V a, V b, V c) {
+    return a * b + c;
+  }
+
+  template <class V>
   static INLINE BitsOf<V> either_is_nan(V a, V b) {
     return (BitsOf<V>)((a != a) | (b != b));
   }
