@@ -2,6 +2,7 @@
 // `kernels COUNT FIRST` draws COUNT cases from seed FIRST on, and then reads more from its input.
 #include <cstdio>
 #include <cstdlib>
+#include <tuple>
 #include <vector>
 
 #include "../cuda_host/reference.h"

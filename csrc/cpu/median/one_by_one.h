@@ -45,7 +45,7 @@ void medians_one_by_one(const Geometry& g, const Operands& operands, int64_t beg
   note_variant([] {});
   const auto* const input = static_cast<const T*>(operands.inputs[0].data);
   const uint8_t* const mask = operands.mask();
-  const auto& [d, h, w] = g.axes;
+  const Axis &d = g.axes[0], &h = g.axes[1], &w = g.axes[kW];
   const auto value_at = [&](int64_t at) INLINED {
     using V = Vec<Math<T>>;
     return widen<V, T>(splat<Elements<T, V>>(load_raw<LaneOf<Elements<T, V>>>(input + at)))[0];
