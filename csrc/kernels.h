@@ -51,7 +51,7 @@ struct Power {
 // The gradient of a global statistic at a present element x. Each pointer is to a statistic for
 // every result, and those that a formula lacks are null.
 //   mean                 scale
-//   variance and mean    scale * (x - center) + shift
+//   variance and mean    scale * (x - center) + shift, or just shift if scale is 0
 //   generalised mean     scale * (x / center) ** (exponent - 1), or 0 if x is below eps
 struct StatisticGradient {
   const void *scale, *center = nullptr, *shift = nullptr;

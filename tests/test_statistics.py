@@ -82,6 +82,36 @@ def test_either_result_alone_has_derivatives(pool, used, device):
     assert gradgradcheck(lambda x: pool(x)[used], x, check_fwd_over_rev=True)
 
 
+@pytest.mark.parametrize(
+    ("pool", "values", "expected"),
+    [
+        (partial(P.var_mean_pool1d, kernel_size=2), (1, 2, math.nan), (-0.5, 0.5, 0)),
+        (partial(P.var_mean_pool1d, kernel_size=2, dilation=2), (1, math.inf, 2), (-0.5, 0, 0.5)),
+        (partial(P.var_mean_pool1d, kernel_size=2, correction=2), (math.nan, 1), (0, 0)),
+        (partial(P.global_var_mean_pool1d, correction=1), (math.inf,), (0,)),
+        (P.global_var_mean_pool1d, (1e38, 1e38, 1e38, 1e38), (0, 0, 0, 0)),
+    ],
+)
+def test_an_element_that_moves_no_variance_has_no_gradient(pool, values, expected, device):
+    x = row(*values, device=device)
+    assert_equal(with_gradient(pool, x, row(1, device=device))[1], row(*expected))
+    for jacobian in (func.jacrev, func.jacfwd):
+        assert_equal(jacobian(lambda x: pool(x)[0].sum())(x), row(*expected))
+
+
+def test_forward_mode_is_accurate_far_from_zero(device):
+    x = row(10_000, 10_001, 10_002.5, device=device)
+    for pool in (P.global_var_mean_pool1d, partial(P.var_mean_pool1d, kernel_size=3)):
+        (variance, _), (tangent, _) = func.jvp(pool, (x,), (x,))
+        assert_close(tangent, 2 * variance)
+
+
+@both_gems
+@pytest.mark.parametrize("p", [3, 2.5])
+def test_gem_counts_subnormal_elements_as_zero(gem, p, device):
+    assert gem(row(1e-40, 2e-40, device=device), p, 0) == 0
+
+
 @both_gems
 def test_gem_is_finite_whenever_its_input_is(gem, device):
     assert gem(row(30, 60, dtype=torch.float16, device=device)).item() == pytest.approx(49.53, 1e-3)

@@ -38,7 +38,7 @@ __global__ void __launch_bounds__(kBlock)
         value *= Gem::derivative(
             x, Gem::Math::exp2(Gem::log_derivative(x, own(gradient.center), p)), eps);
       } else if (input != nullptr) {
-        value = value * (x - own(gradient.center)) + own(gradient.shift);
+        value = (value == 0 ? 0 : value * (x - own(gradient.center))) + own(gradient.shift);
       }
       return f.presence >> lane & 1 ? value : 0;
     }).store(output + i * N);

@@ -71,12 +71,14 @@ class VarMeanPool(Derivative):
     @staticmethod
     def push_forward(tangent: Tensor, options: Options, *saved: Any) -> Any:
         (input, mask, _), (windows, (correction,)) = saved, split(options)
-        x = present_or_zero(widened(forward_ad.unpack_dual(input, level=0).primal), mask)
-        tangent = present_or_zero(widened(tangent), mask)
+        # Far from 0, the difference of these sums would have no digits left in float32.
+        x = present_or_zero(forward_ad.unpack_dual(input, level=0).primal.double(), mask)
+        moves, dtype = present_or_zero(tangent.double(), mask), widened(tangent).dtype
         count = counts(x, mask, x.shape, windows)
-        mean_tangent = _sums(tangent, windows) / count.clamp(min=1)
-        products = _sums(x * tangent, windows) - _sums(x, windows) * mean_tangent
-        return _twice_over_freedom(products, count, correction), mean_tangent
+        mean_moves = _sums(moves, windows) / count.clamp(min=1)
+        products = _sums(x * moves, windows) - _sums(x, windows) * mean_moves
+        products = torch.where(count > correction, products, 0)
+        return _twice_over_freedom(products, count, correction).to(dtype), mean_moves.to(dtype)
 
     @staticmethod
     def pull_back(grads: Any, input_shape: Size, options: Options, *saved: Any) -> Any:
@@ -95,16 +97,30 @@ class VarMeanPool(Derivative):
         if mean is not None and is_unwatched(scale, shift, input, mask):
             shift = torch.zeros_like(scale) if shift is None else shift
             return C.statistic_gradient(input, mask, scale, mean, shift, None, 0, *windows)
-        x = present_or_zero(widened(input), mask)
+        x, has_freedom = widened(input), count > correction
+        if windows.is_global():
+            mean = var_mean_pool(input, mask, *options)[1]
+            is_used = has_freedom if mask is None else has_freedom & mask
+            shares = scale * torch.where(is_used, x - mean, 0)
+            shares = shares if shift is None else shares + shift
+            return _input_gradient(shares, mask, input.dtype, windows)
+        # An element that reaches no variance may be NaN, which a scale of 0 would not remove.
+        if (
+            mask is not None
+            or correction >= 1
+            or any(n != 1 for n in (*windows.stride, *windows.dilation))
+        ):
+            is_used = _sums_transpose(has_freedom.to(x.dtype), input_shape, windows) > 0
+            x = torch.where(is_used if mask is None else is_used & mask, x, 0)
         offset = scale * (_sums(x, windows) / -divisor)
+        offset = torch.where(has_freedom, offset, 0) if correction >= 1 else offset
         offset = _sums_transpose(offset if shift is None else offset + shift, input_shape, windows)
         shares = offset.addcmul(x, _sums_transpose(scale, input_shape, windows))
         return _input_gradient(shares, mask, input.dtype, windows)
 
 
 def _twice_over_freedom(values: Tensor, count: Tensor, correction: float) -> Tensor:
-    freedom = count - correction
-    return values / torch.where(freedom > 0, freedom / 2, torch.inf)
+    return values * torch.where(count > correction, 2 / (count - correction), 0)
 
 
 def _record_var_mean_pool(arguments: Options) -> Any:

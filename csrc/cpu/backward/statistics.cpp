@@ -67,7 +67,7 @@ void write_runs(const Geometry& g, const StatisticGradient& gradient, const T* i
       }
       if constexpr (kFormula == Formula::Variance) {
         prefetch_ahead_of(input + first + x + i);
-        v = Isa::multiply_add(v, element(i) - center(i), shift(i));
+        v = Isa::multiply_add(v, keep(v != 0, element(i) - center(i)), shift(i));
       }
       if (reads_mask)
         v = keep(mask_loader.template get<SignedOf<V>>(presence, first_byte + x + i) > 0, v);

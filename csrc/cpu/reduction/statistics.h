@@ -94,7 +94,8 @@ struct Gem : Reduction<Gem<Lane>, Lane, Lane, 4> {
       const V unit = Isa::smaller(Isa::larger(top, splat<V>(Math::kLeastNormal)),
                                   splat<V>(std::numeric_limits<Lane>::max()));
       for (int i = 0; i < block.count; ++i) {
-        powers += Named::whole_power(Isa::smaller(x[i], unit) / unit, whole_p_);
+        const V ratio = keep(x[i] >= Math::kLeastNormal, Isa::smaller(x[i], unit)) / unit;
+        powers += Named::whole_power(ratio, whole_p_);
       }
       return fields({present.total(), top, powers, logs});
     }
