@@ -119,8 +119,8 @@ TORCHPOOL_DEVICE T exchange(T value, int bit) {
 // within the block, the rest of its item number, and (lowest in the block number) its team's part.
 template <class Op, class Int, int kLanes, bool kDenseRows>
 __global__ void __launch_bounds__(kBlock,
-                                  kLanes > 1 || sizeof(Int) > 4 || Op::kTraits.state_size > 32 ? 2
-                                                                                               : 4)
+                                  kLanes > 1 || sizeof(Int) > 4 || Op::kTraits.merge_cost > 0 ? 2
+                                                                                              : 4)
     team_kernel(const Op op, const Problem<Int> p, Int items, const Team team, int64_t blocks,
                 const Relay<Partial<Op, Int, kLanes>> relay) {
   using Partial = Partial<Op, Int, kLanes>;

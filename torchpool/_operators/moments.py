@@ -10,7 +10,7 @@ from torch.compiler import is_dynamo_compiling
 
 from torchpool._arguments.windows import Windows, pooled_shape, pooled_size, split
 from torchpool._extension import C
-from torchpool._formulations.geometry import dense, present_or_zero, widened
+from torchpool._formulations.geometry import present_or_zero, widened
 from torchpool._operators import avg_pool, avg_pool_transpose, axes, spanning
 from torchpool._operators.derivative import Derivative, Options
 from torchpool._operators.registration import declare, declare_linear
@@ -46,8 +46,10 @@ def counts(like: Tensor, mask: Tensor | None, shape: Size, windows: Windows) -> 
 
 
 def _input_gradient(shares: Tensor, mask: Any, dtype: torch.dtype, windows: Windows) -> Tensor:
-    innermost = windows.dim - 1 if windows.channels_last else None
-    return dense(present_or_zero(shares, mask).to(dtype), innermost)
+    # Not by memory_format, which the vmap behind `is_grads_batched` refuses.
+    innermost = windows.dim - 1 if windows.channels_last else shares.dim() - 1
+    gradient = present_or_zero(shares, mask).to(dtype)
+    return gradient.movedim(innermost, -1).contiguous().movedim(-1, innermost)
 
 
 class MaskedAvgPool(Derivative):
