@@ -206,7 +206,7 @@ class Check {
     fill(input, x);
     kKernels.var_mean_pool(g_, dtype_, correction, input.data, mask_, first.data, second.data);
     expect_both("variance", [&](const Numbers& v) { return variance_and_mean(v, correction); });
-    if (g_.output_volume() > 1) return;
+    if (windows_.size() > 1 || int64_t(windows_[0].real.size()) < g_.input_volume()) return;
 
     for (Number& value : x) value = std::isfinite(value) ? value : 1;
     fill(input, x);

@@ -52,6 +52,7 @@ void write_runs(const Geometry& g, const StatisticGradient& gradient, const T* i
     const uint8_t* const presence = mask.data;
     T* const target = output + first + x;
     Real logs[kPiece];  // The processor could not overlap the turns of one long loop.
+    if constexpr (kFormula == Formula::Gem) store(logs, V{});  // For -Wmaybe-uninitialized.
     if (kFormula == Formula::Gem && whole_p == 0) {
       for_each_vector<kLanesOf<V>>(count, [&](int64_t i, int) INLINED {
         store(logs + i, Gem::log_derivative(element(i), center(i), p));
