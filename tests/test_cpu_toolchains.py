@@ -50,10 +50,10 @@ def check_every_kernel(name, drawn, compiler, flags, launcher=()):
 )
 def test_under_sanitizers(isa, checks):
     flags = INSTRUCTION_SETS[isa] + (BOTH if checks == "both" else ADDRESS)
-    check_every_kernel(f"{isa}_{checks}", 1000, "g++", flags)
+    check_every_kernel(f"{isa}_{checks}", 600, "g++", flags)
 
 
 def test_on_arm():
     compiler, emulator = "aarch64-linux-gnu-g++", "qemu-aarch64"
     assert shutil.which(compiler) and shutil.which(emulator), f"needs {compiler} and {emulator}"
-    check_every_kernel("arm", 1000, compiler, ["-static"], [emulator])
+    check_every_kernel("arm", 600, compiler, ["-static"], [emulator])

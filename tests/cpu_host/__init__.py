@@ -30,7 +30,10 @@ def build(name, main, sources, compiler="g++", flags=()):
     objects = [f"{path.parent.name}_{path.stem}.o" for path in paths]
     lines = [f"cxx = {compiler}", f"csrc = {ROOT / 'csrc'}"]
     lines += [f"flags = {' '.join([*BUILD_SUPPORT['COMMON_FLAGS'], *flags])}", RULES]
-    lines += [f"build {to}: compile {path}" for to, path in zip(objects, paths, strict=True)]
+    for to, path in zip(objects, paths, strict=True):
+        lines.append(f"build {to}: compile {path}")
+        if path.name == main:  # Under sanitizers, the naive reference would take most of the time.
+            lines.append("  flags = $flags -O2 -fno-sanitize=all")
     lines += [f"build program: link {' '.join(objects)}", ""]
     with FileLock(folder / "lock"):
         (folder / "build.ninja").write_text("\n".join(lines))
