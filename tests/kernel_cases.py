@@ -68,6 +68,7 @@ MASKED_CASES = [
     adaptive([600], 2, channels=3),
     sliding([400], 200, 200, channels=3),
     sliding([2000], 200, 7, dilation=2),
+    sliding([4100], 4100),  # More taps than a median stages.
 ]
 
 
