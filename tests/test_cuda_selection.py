@@ -87,6 +87,19 @@ def test_global_pooling_fills_the_gpu(launches, operation, length, layout):
     assert is_wide(first.kernel) == (bool(layout) or operation not in ("avg_transpose", "scatter"))
 
 
+def test_a_plan_does_not_depend_on_earlier_calls():
+    harness = cuda_host.build()
+    operations = [*OPERATIONS, "masked_max", "masked_avg", "var_mean", "gem"]
+    cases = [
+        case(operation, "float32", adaptive(length, 1), outer=outer, inner=inner, dry=True)
+        for operation in operations
+        for length in range(1, 150)
+        for outer in [64, 4096, 2**17]
+        for inner in [1, 4, 64]
+    ]
+    assert harness.run(cases) == harness.run(cases[::-1])[::-1]
+
+
 @pytest.mark.parametrize("operation", OPERATIONS)
 def test_many_volumes_past_2_to_the_31_keep_32_bit_offsets(launches, operation):
     axes = [sliding(1024, 3, 2, 1)] * 2
