@@ -7,6 +7,7 @@ Team make_team(const Geometry& g, const Traits& traits, Access access, const Lim
   for (int a = 0; a < kAxes; ++a) left[a] = g.axes[a].longest(traits.transposed);
   if (access == Access::Row) left[kW] = ceil_div<int64_t>(left[kW], traits.lanes(access));
   const int channels = access == Access::Channels ? traits.lanes(access) : 1;
+  const int access_bytes = traits.source_size * traits.lanes(access);
 
   Team team;
   const int64_t line_elements = std::min(kCacheLine / traits.source_size, kWarp * channels);
@@ -17,8 +18,11 @@ Team make_team(const Geometry& g, const Traits& traits, Access access, const Lim
   for (;;) {
     const int64_t rows = left[0] * left[1];
     const int taller = left[0] > left[1] ? 0 : 1;
-    const bool scattered = 2 * g.inner <= line_elements && left[kW] > 4 &&
-                           team.neighbour_bits + team.axis_bits[kW] < kWarpBits;
+    const int abreast_bits = team.neighbour_bits + team.axis_bits[kW];
+    // Each member adds merges. Where those are costly, whole sectors are coalescing enough.
+    const bool spares_merges = traits.merge_cost > 0 && (access_bytes << abreast_bits) >= kSector;
+    const bool scattered = 2 * g.inner <= line_elements && abreast_bits < kWarpBits &&
+                           left[kW] > (spares_merges ? 16 : 4);
     // Growing past a block costs a second launch.
     const bool fills_block = team.neighbour_bits + team.bits() >= kBlockBits;
     const bool idle =
