@@ -52,8 +52,11 @@ class Powers {
     return Ops::multiply_add(z, atanh_series<0>(z * z), whole - (kWhole + kSign / kOctave));
   }
 
-  // 0 where the result would be subnormal.
+  // Never infinite. May be 0 where the result would be subnormal.
   static TORCHPOOL_INLINE V exp2(V x) {
+#ifdef __CUDA_ARCH__
+    if constexpr (std::is_same_v<V, float>) return exp2f(Ops::smaller(x, Real(kBias)));
+#endif
     x = Ops::smaller(Ops::larger(x, V{} - Real(kBias)), V{} + Real(kBias));
     const V rounded = x + kWhole, rest = x - (rounded - kWhole);
     return exp_series<0>(rest, rest * rest) * cast<V>((cast<Bits>(rounded) + kBias) << kFraction);
@@ -144,7 +147,8 @@ struct PowerMean {
   TORCHPOOL_INLINE Result result(Real p) const {
     const auto is_zero = powers == 0;
     const V log = (Math::log2_of_ratio(powers, count) + (powers - powers)) / p;
-    const V root = Math::exp2(log / 2), mean = top * root * root;  // The square may underflow.
+    const V root = Math::exp2(log / 2);  // Its square may underflow.
+    const V mean = (top < Math::kLeastNormal ? V{} : top) * root * root;
     return {is_zero ? V{} : mean, is_zero ? V{} : mean * ((logs / powers - log) * Math::kLn2 / p)};
   }
 
