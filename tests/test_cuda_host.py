@@ -125,8 +125,10 @@ def median_cases():
     ]
     problems = itertools.product(TYPES["max"], windows, [{}, {"mask": 1}, NO_32_BIT_OFFSETS])
     for dtype, axes, options in problems:
-        layout = rng.choice([{"outer": 6}, {"outer": 2, "inner": 3, "max_blocks": 1}])
-        yield case("median", dtype, *axes, **layout, **options, no_taps=rng.random() < 0.3)
+        for size in [{}, AS_IF_LARGE]:
+            layout = rng.choice([{}, {"inner": 3, "max_blocks": 1}])
+            layout |= size | {"outer": rng.choice([2, 6, 7])}
+            yield case("median", dtype, *axes, **layout, **options, no_taps=rng.random() < 0.3)
 
 
 def global_cases():

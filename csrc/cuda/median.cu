@@ -1,4 +1,4 @@
-// Median pooling, with a thread for each window.
+// Median pooling, with a thread for each window or for a few.
 #include "cuda/backend.h"
 #include "cuda/launch.cuh"
 #include "cuda/mask.cuh"
@@ -59,53 +59,123 @@ struct SmallWindow {
   }
 };
 
-template <int kCount, class T>
-__global__ void __launch_bounds__(kBlock)
-    network_kernel(int count, const Medians<int, T> job, const SmallWindow<kCount> window) {
-  using Key = std::conditional_t<std::is_integral_v<T>, int, Math<T>>;
-  constexpr Key kHighest = std::is_integral_v<T> ? INT32_MAX : std::numeric_limits<Key>::infinity();
-#pragma unroll 1
-  for (int64_t i = int64_t{blockIdx.x} * kBlock + threadIdx.x; i < count; i += gridDim.x * kBlock) {
-    const Place<int> at = job.p.place(i);
-    uint32_t present = window.taps, origin = at.source;
+// The window of one result, cut to the input.
+template <int kCount>
+struct PlacedWindow {
+  uint32_t real;        // A bit for each tap that is not in the padding.
+  int offsets[kCount];  // The other taps point at some element, so that loads need no condition.
+
+  TORCHPOOL_DEVICE PlacedWindow(const Problem<int>& p, const SmallWindow<kCount>& window,
+                                int result)
+      : real(window.taps) {
+    const Place<int> at = p.place(result);
+    uint32_t origin = at.source;
     const auto clip = [&](const Dimension<int>& axis, int position, uint32_t starts) {
       const int start = axis.start(position);
       const auto before = [&](int end) {
         return 1u << axis.taps_before(end - start) * axis.tap_pitch;
       };
-      present &= (before(axis.input) - before(0)) * starts;
+      real &= (before(axis.input) - before(0)) * starts;
       origin += static_cast<uint32_t>(start) * axis.source_pitch;
     };
-    if (!job.p.d.identity || job.p.d.input > 1) clip(job.p.d, at.d, window.starts[0]);
-    clip(job.p.h, at.h, window.starts[1]), clip(job.p.w, at.w, window.starts[2]);
-    const auto offset = [&](int t) { return static_cast<int>(origin + window.offsets[t]); };
-    if (job.mask.exists()) {
+    if (!p.d.identity || p.d.input > 1) clip(p.d, at.d, window.starts[0]);
+    clip(p.h, at.h, window.starts[1]), clip(p.w, at.w, window.starts[2]);
 #pragma unroll
-      for (int t = 0; t < kCount; ++t) {
-        if (present >> t & 1 && !(job.mask.template load<1>(offset(t)) & 1)) present ^= 1 << t;
-      }
-    }
+    for (int t = 0; t < kCount; ++t) offsets[t] = real >> t & 1 ? origin + window.offsets[t] : 0;
+  }
+};
+
+// Takes the median of the present taps, by filling the gaps with the extreme values in turns.
+template <int kCount, class T>
+class Network {
+  using Key = std::conditional_t<std::is_integral_v<T>, int, Math<T>>;
+  static constexpr Key kHighest =
+      std::is_integral_v<T> ? INT32_MAX : std::numeric_limits<Key>::infinity();
+
+ public:
+  TORCHPOOL_DEVICE explicit Network(uint32_t present) : present_(present) {
     uint32_t is_low = ~present;  // Set for every other gap.
 #pragma unroll
     for (int shift = 1; shift < kCount; shift *= 2) is_low ^= is_low << shift;
+#pragma unroll
+    for (int t = 0; t < kCount; ++t) {
+      kept_[t] = 0 - (present >> t & 1);
+      filler_[t] = reinterpret<uint32_t>(is_low >> t & 1 ? -kHighest : kHighest);
+    }
+  }
+
+  TORCHPOOL_DEVICE void store(const Medians<int, T>& job, int result,
+                              const T (&elements)[kCount]) const {
     Key values[kCount], sorted[kCount];
 #pragma unroll
     for (int t = 0; t < kCount; ++t) {
-      sorted[t] = values[t] = present >> t & 1  ? widen(job.input[offset(t)])
-                              : is_low >> t & 1 ? -kHighest
-                                                : kHighest;
+      const uint32_t bits = reinterpret<uint32_t>(Key{widen(elements[t])});
+      sorted[t] = values[t] = reinterpret<Key>((bits & kept_[t]) | (filler_[t] & ~kept_[t]));
     }
     const Key median = median_by_network<NanOrder>(sorted);
+    job.store(result, narrow<T>(present_ == 0 ? 0 : median),
+              job.taps == nullptr ? kNoIndex : tap_of(median, values));
+  }
+
+ private:
+  TORCHPOOL_DEVICE int tap_of(Key median, const Key (&values)[kCount]) const {
     int tap = kNoIndex;
-    if (job.taps != nullptr) {
+    if (-kHighest < median && median < kHighest) {  // Neither NaN nor like a filler.
 #pragma unroll
-      for (int t = kCount - 1; t >= 0; --t) tap = values[t] == median && present >> t & 1 ? t : tap;
-      if (median != median) {
-#pragma unroll
-        for (int t = 0; t < kCount; ++t) tap = values[t] != values[t] ? t : tap;
-      }
+      for (int t = kCount - 1; t >= 0; --t) tap = values[t] == median ? t : tap;
+      return tap;
     }
-    job.store(i, narrow<T>(present == 0 ? 0 : median), tap);
+#pragma unroll
+    for (int t = 0; t < kCount; ++t) {
+      const bool is_first = tap == kNoIndex && kept_[t] && values[t] == median;
+      if (is_first || values[t] != values[t]) tap = t;
+    }
+    return tap;
+  }
+
+  uint32_t present_, kept_[kCount], filler_[kCount];
+};
+
+// Windows at the same place in several volumes share their address arithmetic, and wait for memory
+// together. Larger ones would not fit the registers.
+template <int kCount>
+constexpr int kWindowsPerThread = kCount <= 9 ? 4 : 1;
+
+// The results of a thread are `count` apart, and its windows `source_step`.
+template <int kCount, class T>
+__global__ void __launch_bounds__(kBlock, 2)
+    network_kernel(int count, const Medians<int, T> job, const SmallWindow<kCount> window,
+                   int source_step, int results) {
+  constexpr int kLanes = kWindowsPerThread<kCount>;
+#pragma unroll 1
+  for (int64_t i = int64_t{blockIdx.x} * kBlock + threadIdx.x; i < count; i += gridDim.x * kBlock) {
+    const PlacedWindow<kCount> placed(job.p, window, i);
+    const auto for_each_lane = [&](const auto& visit) {
+#pragma unroll
+      for (int lane = 0; lane < kLanes; ++lane) {
+        const int result = static_cast<int>(i) + lane * count;
+        if (lane > 0 && result >= results) break;
+        visit(lane, result);
+      }
+    };
+    T elements[kLanes][kCount];
+    for_each_lane([&](int lane, int) {
+      const T* const input = job.input + lane * source_step;
+#pragma unroll
+      for (int t = 0; t < kCount; ++t) elements[lane][t] = input[placed.offsets[t]];
+    });
+    Network<kCount, T> network(placed.real);
+    for_each_lane([&](int lane, int result) {
+      if (job.mask.exists()) {
+        uint32_t present = 0;
+#pragma unroll
+        for (int t = 0; t < kCount; ++t) {
+          present |= job.mask.template load<1>(placed.offsets[t] + lane * source_step) << t;
+        }
+        network = Network<kCount, T>(placed.real & present);
+      }
+      network.store(job, result, elements[lane]);
+    });
   }
 }
 
@@ -178,26 +248,36 @@ __global__ void __launch_bounds__(kBlock, 2)
   }
 }
 
+template <class Kernel, class... Arguments>
+void launch_per_item(Kernel kernel, int64_t count, const Limits& limits, Arguments... arguments) {
+  launch(kernel, std::min(ceil_div<int64_t>(count, kBlock), limits.max_blocks), kBlock, 0, count,
+         arguments...);
+}
+
+template <int kCount, class T>
+void launch_networks(const Geometry& g, const Medians<int, T>& job, const Limits& limits) {
+  const int64_t results = result_count(g, /*transposed=*/false);
+  const int volumes = ceil_div(
+      g.outer, clamped<int64_t>(results / limits.busy_threads, 1, kWindowsPerThread<kCount>));
+  launch_per_item(network_kernel<kCount, T>, volumes * job.p.result_size, limits, job,
+                  SmallWindow<kCount>(g), volumes * job.p.source_size, static_cast<int>(results));
+}
+
 template <class T>
 void medians(const Geometry& g, const void* input, Mask mask, void* output, void* taps,
              const Limits& limits) {
-  const int64_t count = result_count(g, /*transposed=*/false);
-  const int64_t blocks = std::min(ceil_div<int64_t>(count, kBlock), limits.max_blocks);
   with_offset_type(offsets_fit(g, g.outer, limits), [&](auto offset) {
     using Int = decltype(offset);
     const Medians<Int, T> job{Problem<Int>(g, /*transposed=*/false, /*with_taps=*/true),
                               static_cast<const T*>(input), MaskReader(g, mask),
                               static_cast<T*>(output), taps};
-    const auto run = [&](auto kernel, const auto&... window) {
-      launch(kernel, blocks, kBlock, 0, static_cast<Int>(count), job, window...);
-    };
     if constexpr (sizeof(Int) == 4 &&
                   (std::is_same_v<Math<T>, float> || std::is_same_v<T, uint8_t>)) {
       const double size = g.index_taps ? HUGE_VAL : g.kernel_volume();
-      if (size <= 9) return run(network_kernel<9, T>, SmallWindow<9>(g));
-      if (size <= 27) return run(network_kernel<27, T>, SmallWindow<27>(g));
+      if (size <= 9) return launch_networks<9>(g, job, limits);
+      if (size <= 27) return launch_networks<27>(g, job, limits);
     }
-    run(bisection_kernel<Int, T>);
+    launch_per_item(bisection_kernel<Int, T>, result_count(g, /*transposed=*/false), limits, job);
   });
 }
 
