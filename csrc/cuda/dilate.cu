@@ -94,10 +94,8 @@ void CudaKernels::dilate(const DilateGeometry& g, int element_size, const void* 
       memcpy(&value, fill, sizeof(T));
       const Int lead = reinterpret_cast<uintptr_t>(output) % kWideBytes / sizeof(T);
       const Int packs = ceil_div(lead + count, kLanes);
-      launch(dilate_kernel<Int, T>,
-             std::min<int64_t>(ceil_div<Int>(packs, kBlock), limits_.max_blocks), kBlock, 0, packs,
-             lead, static_cast<Int>(count), spacing, value, static_cast<const T*>(input),
-             static_cast<T*>(output));
+      launch_over_items(dilate_kernel<Int, T>, packs, limits_, lead, static_cast<Int>(count),
+                        spacing, value, static_cast<const T*>(input), static_cast<T*>(output));
     });
   });
 }

@@ -20,16 +20,22 @@ void launch(void (*kernel)(Parameters...), int64_t blocks, int threads, size_t s
   check(cudaLaunchKernelEx(&config, kernel, arguments...));
 }
 
+// Launches a kernel that takes `count` first, and strides over that many items with its grid.
+template <int kPerThread = 1, class Int, class... Parameters, class... Arguments>
+void launch_over_items(void (*kernel)(Int, Parameters...), int64_t count, const Limits& limits,
+                       const Arguments&... arguments) {
+  const int64_t blocks = ceil_div<int64_t>(count, kBlock * kPerThread);
+  launch(kernel, std::min(blocks, limits.max_blocks), kBlock, 0, static_cast<Int>(count),
+         arguments...);
+}
+
 // Enough for a thread to keep several loads in flight.
 constexpr int kElementsPerThread = 4;
 
-// Launches a kernel that calls for_each_element(count, ...), and takes `count` first.
-template <class Int, class... Parameters, class... Arguments>
-void launch_elementwise(void (*kernel)(Int, Parameters...), int64_t count, const Limits& limits,
-                        const Arguments&... arguments) {
-  const int64_t blocks = ceil_div<int64_t>(count, kBlock * kElementsPerThread);
-  launch(kernel, std::min(blocks, limits.max_blocks), kBlock, 0, static_cast<Int>(count),
-         arguments...);
+// For a kernel that calls for_each_element(count, ...).
+template <class Kernel, class... Arguments>
+void launch_elementwise(Kernel kernel, const Arguments&... arguments) {
+  launch_over_items<kElementsPerThread>(kernel, arguments...);
 }
 
 // Calls `use(i, fetch(i))` for every i below `count`. A thread fetches all it needs first, so that

@@ -248,19 +248,13 @@ __global__ void __launch_bounds__(kBlock, 2)
   }
 }
 
-template <class Kernel, class... Arguments>
-void launch_per_item(Kernel kernel, int64_t count, const Limits& limits, Arguments... arguments) {
-  launch(kernel, std::min(ceil_div<int64_t>(count, kBlock), limits.max_blocks), kBlock, 0, count,
-         arguments...);
-}
-
 template <int kCount, class T>
 void launch_networks(const Geometry& g, const Medians<int, T>& job, const Limits& limits) {
   const int64_t results = result_count(g, /*transposed=*/false);
   const int volumes = ceil_div(
       g.outer, clamped<int64_t>(results / limits.busy_threads, 1, kWindowsPerThread<kCount>));
-  launch_per_item(network_kernel<kCount, T>, volumes * job.p.result_size, limits, job,
-                  SmallWindow<kCount>(g), volumes * job.p.source_size, static_cast<int>(results));
+  launch_over_items(network_kernel<kCount, T>, volumes * job.p.result_size, limits, job,
+                    SmallWindow<kCount>(g), volumes * job.p.source_size, static_cast<int>(results));
 }
 
 template <class T>
@@ -277,7 +271,7 @@ void medians(const Geometry& g, const void* input, Mask mask, void* output, void
       if (size <= 9) return launch_networks<9>(g, job, limits);
       if (size <= 27) return launch_networks<27>(g, job, limits);
     }
-    launch_per_item(bisection_kernel<Int, T>, result_count(g, /*transposed=*/false), limits, job);
+    launch_over_items(bisection_kernel<Int, T>, result_count(g, /*transposed=*/false), limits, job);
   });
 }
 
