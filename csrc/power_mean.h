@@ -7,24 +7,9 @@
 
 #include "dispatch.h"
 #include "quotient.h"
+#include "scalar_operations.h"
 
 namespace torchpool {
-
-// What an instruction set has for vectors. A NaN in `a` is kept.
-struct ScalarOperations {
-  template <class V>
-  static TORCHPOOL_INLINE V multiply_add(V a, V b, V c) {
-    return a * b + c;
-  }
-  template <class V>
-  static TORCHPOOL_INLINE V larger(V a, V b) {
-    return b > a ? b : a;
-  }
-  template <class V>
-  static TORCHPOOL_INLINE V smaller(V a, V b) {
-    return b < a ? b : a;
-  }
-};
 
 // V is a Real or a vector of them, and Bits is unsigned integers of the same shape. libm has no
 // vector code, and its results differ from one machine to the next.
@@ -52,6 +37,12 @@ class Powers {
     return Ops::multiply_add(z, atanh_series<0>(z * z), whole - (kWhole + kSign / kOctave));
   }
 
+  // log2(1 + x), for |x| up to 1/3.
+  static TORCHPOOL_INLINE V log2_of_one_plus(V x) {
+    const V z = quick_quotient(x, x + 2);
+    return z * atanh_series<0>(z * z);
+  }
+
   // Never infinite. May be 0 where the result would be subnormal.
   static TORCHPOOL_INLINE V exp2(V x) {
 #ifdef __CUDA_ARCH__
@@ -60,6 +51,18 @@ class Powers {
     x = Ops::smaller(Ops::larger(x, V{} - Real(kBias)), V{} + Real(kBias));
     const V rounded = x + kWhole, rest = x - (rounded - kWhole);
     return exp_series<0>(rest, rest * rest) * cast<V>((cast<Bits>(rounded) + kBias) << kFraction);
+  }
+
+  // What rounding 2^x would lose near 0: 2^x - 1, and (2^x - 1) / (x ln 2) - 1.
+  struct Excess {
+    V value, bend;
+  };
+  // For x up to 0.
+  static TORCHPOOL_INLINE Excess excess_of_exp2(V x) {
+    const V bend = x * exp_series<2>(x, x * x) * (1 / kLn2), value = exp2(x) - 1;
+    const auto is_near = x > Real(-0.5);
+    return {is_near ? x * kLn2 * (1 + bend) : value,
+            is_near ? bend : quick_quotient(value, x * kLn2) - 1};
   }
 
  private:
@@ -108,6 +111,9 @@ struct PowerMean {
   V top;     // The largest element.
   V powers;  // The sum of (x / top)^p,
   V logs;    // and of (x / top)^p * log2(x / top), for the derivative in p.
+  // Under a small exponent all powers are near 1, and those sums round away how they differ. Then
+  // this is the sum of (x / top)^p - 1, and `logs` is kept less `excess` / (p ln 2).
+  V excess;
 
   // An exponent that could not be checked before the launch, and is wrong, makes the results NaN.
   static TORCHPOOL_INLINE Real exponent(double p) {
@@ -115,9 +121,26 @@ struct PowerMean {
     return p > 0 && p - p == 0 ? clamped(p, 1e-30, 1e30) : kNaN;
   }
 
+  // Two empty windows may be merged with a p of 0.
+  static TORCHPOOL_INLINE bool is_small(Real p) { return p > 0 && p < Real(0.25); }
+
+  // What an element adds under a small exponent. `log` is log2(x / top).
+  struct Terms {
+    V excess, logs;
+  };
+  static TORCHPOOL_INLINE Terms small_terms(V x, V log, Real p) {
+    const typename Math::Excess excess = Math::excess_of_exp2(p * log);
+    const auto is_zero = x < Math::kLeastNormal;
+    return {is_zero ? V{} - 1 : excess.value,
+            is_zero ? V{} + quick_quotient(1 / Math::kLn2, p) : log * (excess.value - excess.bend)};
+  }
+
   // Products are several times quicker than a logarithm and an exponential. Higher powers would
   // often be subnormal, which is slow.
-  static TORCHPOOL_INLINE bool is_small_whole(Real p) { return p == 2 || p == 3 || p == 4; }
+  static constexpr int kMostWhole = 4;
+  static TORCHPOOL_INLINE bool is_small_whole(Real p) {
+    return p >= 1 && p <= kMostWhole && p == int(p);
+  }
   static TORCHPOOL_INLINE V whole_power(V x, int n) {
     const V square = x * x;
     return n == 1 ? x : n == 2 ? square : square * (n == 3 ? x : square);
@@ -127,17 +150,25 @@ struct PowerMean {
   static TORCHPOOL_INLINE PowerMean of(V count, V x, Real eps) {
     x = x < eps ? V{} + eps : x;
     x = count == 0 ? V{} : x;
-    return {count, x, x == x ? count : x, V{}};
+    return {count, x, x == x ? count : x, V{}, V{}};
   }
 
   static TORCHPOOL_INLINE PowerMean merge(const PowerMean& a, const PowerMean& b, Real p) {
     const auto rises = b.top > a.top;
-    const V top = rises ? b.top : a.top, low = rises ? a.top : b.top;
-    const V low_powers = rises ? a.powers : b.powers, low_logs = rises ? a.logs : b.logs;
-    const V log = Math::log2_of_ratio(low, top);
-    const V weight = low < Math::kLeastNormal ? V{} : Math::exp2(p * log);
-    return {a.count + b.count, top, (rises ? b.powers : a.powers) + weight * low_powers,
-            (rises ? b.logs : a.logs) + weight * (low_logs + low_powers * log)};
+    const PowerMean low = pick(rises, a, b);
+    PowerMean all = pick(rises, b, a);
+    const V log = Math::log2_of_ratio(low.top, all.top);
+    const V weight = low.top < Math::kLeastNormal ? V{} : Math::exp2(p * log);
+    all.count += low.count;
+    all.powers += weight * low.powers;
+    if (is_small(p)) {
+      const Terms each = small_terms(low.top, log, p);
+      all.logs += weight * (low.logs + low.excess * log) + low.count * each.logs;
+      all.excess += weight * low.excess + low.count * each.excess;
+    } else {
+      all.logs += weight * (low.logs + low.powers * log);
+    }
+    return all;
   }
 
   struct Result {
@@ -145,11 +176,14 @@ struct PowerMean {
   };
 
   TORCHPOOL_INLINE Result result(Real p) const {
-    const auto is_zero = powers == 0;
-    const V log = (Math::log2_of_ratio(powers, count) + (powers - powers)) / p;
+    V log = Math::log2_of_ratio(powers, count);
+    if (is_small(p)) log = -3 * excess < count ? Math::log2_of_one_plus(excess / count) : log;
+    log = (log + (powers - powers)) / p;  // Of mean / top.
+    const V rise =
+        is_small(p) ? (logs - count * small_terms(top, log, p).logs) / powers : logs / powers - log;
     const V root = Math::exp2(log / 2);  // Its square may underflow.
-    const V mean = (top < Math::kLeastNormal ? V{} : top) * root * root;
-    return {is_zero ? V{} : mean, is_zero ? V{} : mean * ((logs / powers - log) * Math::kLn2 / p)};
+    const V mean = powers == 0 ? V{} : (top < Math::kLeastNormal ? V{} : top) * root * root;
+    return {mean, mean == 0 ? V{} : mean * (rise * Math::kLn2 / p)};
   }
 
   // The derivative of the mean in x, times the count, is the `power` (x / mean)^(p - 1).
@@ -158,6 +192,13 @@ struct PowerMean {
   }
   static TORCHPOOL_INLINE V derivative(V x, V power, Real eps) {
     return x < (eps < Math::kLeastNormal ? Math::kLeastNormal : eps) ? V{} : power;
+  }
+
+ private:
+  template <class Condition>
+  static TORCHPOOL_INLINE PowerMean pick(Condition is_a, const PowerMean& a, const PowerMean& b) {
+    return {is_a ? a.count : b.count, is_a ? a.top : b.top, is_a ? a.powers : b.powers,
+            is_a ? a.logs : b.logs, is_a ? a.excess : b.excess};
   }
 };
 

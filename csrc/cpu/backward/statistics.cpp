@@ -27,7 +27,7 @@ void write_runs(const Geometry& g, const StatisticGradient& gradient, const T* i
   const int64_t runs = is_planar ? 1 : g.input_volume();  // Of a plane.
   const int64_t mask_length = mask.has_channels ? length : 1;
   const Real p = kFormula == Formula::Gem ? Gem::exponent(*gradient.power.exponent) : 0;
-  const int whole_p = Gem::is_small_whole(p) ? p : 0;
+  const int whole_p = Gem::is_small_whole(p - 1) ? p : 0;
   const Real eps = gradient.power.eps;
   const Bounded elements{g.outer * runs * length}, results{g.outer * g.inner};
   const Bounded bytes{g.outer / mask.repeats * runs * mask_length};

@@ -118,7 +118,6 @@ class GlobalEngine {
     int64_t pixels[kRoom], offsets[kRoom], staged_offsets[kRoom];
     Bits is_present[kRoom];
     V staged[kRoom];
-    for (int l = 0; l < tile.lines; ++l) states[l] = reduction.empty();
     for (bool is_first = true; pixel < end; is_first = false) {
       int64_t mask_plane = tile.plane / mask_.repeats, mask_origin = -1;
       int count = 0, used = 0;
@@ -127,6 +126,7 @@ class GlobalEngine {
         staged_offsets[count] = count * kLanes;
         count += mask_.has_channels || mask_.data[mask_plane * volume_ + pixel] != 0;
       }
+      if (count == 0 && is_first) std::fill_n(states, tile.lines, reduction.empty());
       if (count == 0) return;
       for (int line = 0; line < tile.lines; ++line) {
         const int64_t plane = tile.plane + (is_planar_ ? line : 0);
@@ -148,8 +148,10 @@ class GlobalEngine {
         } else {
           stage(staged, offsets, used, origin, ahead);
         }
-        const State state = reduction.of_block(block);
-        states[line] = is_first ? state : reduction.merge(states[line], state);
+        State state = reduction.of_block(block);
+        if (!is_first) state = reduction.merge(states[line], state);
+        // GCC would copy the whole through the stack, in halves that stall the next load.
+        unroll<R::kFields>([&](int f) INLINED { states[line][f] = state[f]; });
       }
     }
   }
