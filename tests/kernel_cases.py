@@ -60,6 +60,8 @@ MASKED_CASES = [
         sliding([6, 40], kernel, 1, 1)
         for kernel in ([1, 3], [1, 5], [1, 7], 3, [3, 5], 5, [3, 9], 6)
     ),
+    *(sliding([5, 21], *square) for square in SQUARES[:3]),
+    sliding([4, 3, 21], 2, 2),
     sliding([20], 20),
     sliding([19], 3, 2, **PIXELS),
     sliding([30, 30], 21, **PIXELS),

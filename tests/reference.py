@@ -160,6 +160,17 @@ def _divided_windows(windows, lengths, present, count_include_pad, divisor_overr
             yield output, taps, divisor_override or np.maximum(count, 1)
 
 
+def _mean(rows, count):
+    return rows.sum(1) / count
+
+
+def _truncated_mean(rows, count):
+    """In Python's integers, which do not overflow. A result that does not fit int64 wraps."""
+    total = (rows >> 32).sum(1).astype(object) * 2**32 + (rows & 2**32 - 1).sum(1).astype(object)
+    quotient = abs(total) // np.abs(count) * np.where((total < 0) == (count < 0), 1, -1)
+    return (quotient + 2**63) % 2**64 - 2**63
+
+
 @np.errstate(all="ignore")
 def avg_pool(input, windows, count_include_pad=True, divisor_override=None, mask=None):
     """In float64, or in the input's type if that is an integer."""
@@ -167,11 +178,10 @@ def avg_pool(input, windows, count_include_pad=True, divisor_override=None, mask
     present = _present(mask, input.shape, len(windows))
     rows = np.where(present, _rows(input, len(windows)), 0)
     result = np.zeros((len(rows), math.prod(size)), rows.dtype)
+    divide = _mean if input.is_floating_point() else _truncated_mean
     divisor = count_include_pad, divisor_override
     for output, taps, n in _divided_windows(windows, lengths, present, *divisor):
-        total = rows[:, taps].sum(1)
-        exact = input.is_floating_point()
-        result[:, output] = total / n if exact else (total - np.fmod(total, n)) // n
+        result[:, output] = divide(rows[:, taps], n)
     result = _shaped(result, input, size)
     return result if input.is_floating_point() else result.to(input.dtype)
 

@@ -2,6 +2,7 @@
 #include "cpu/backend.h"
 #include "cpu/global/engine.h"
 #include "cpu/reduce.h"
+#include "cpu/reduction/integer_average.h"
 #include "cpu/reduction/max.h"
 #include "cpu/reduction/statistics.h"
 #include "cpu/reduction/sum.h"
@@ -65,8 +66,10 @@ void CpuKernels::masked_avg_pool(const Geometry& g, DType dtype, Divisor divisor
     return reduce_globally<MaskedAverage32, MaskedAverage64>(g, tensors, mask, divisor);
   }
   with_mask(g, tensors, mask, divisor, [&](const Problem& problem, const Operands& operands) {
-    if (!is_floating(dtype)) {
-      reduce_by<MaskedIntegerAverage>(problem, operands, divisor);
+    if (dtype == DType::Int64) {
+      reduce_by<MaskedIntegerAverage128>(problem, operands, divisor);
+    } else if (!is_floating(dtype)) {
+      reduce_by<MaskedIntegerAverage64>(problem, operands, divisor);
     } else if (suits_float32(g, dtype)) {
       reduce_by<MaskedAverage32>(problem, operands, divisor);
     } else {

@@ -1,6 +1,7 @@
 // The reductions that can serve each operation and type, quickest first.
 #include "cpu/backend.h"
 #include "cpu/reduce.h"
+#include "cpu/reduction/integer_average.h"
 #include "cpu/reduction/max.h"
 #include "cpu/reduction/sum.h"
 
@@ -18,7 +19,8 @@ void average(const Problem& problem, DType dtype, const void* sources, void* tar
     case DType::UInt8: return reduce_by<ByteAverage, IntegerAverage64>(problem, operands);
     case DType::Int8:
     case DType::Int16: return reduce_by<IntegerAverage32, IntegerAverage64>(problem, operands);
-    default: return reduce_by<IntegerAverage64>(problem, operands);
+    case DType::Int32: return reduce_by<IntegerAverage64>(problem, operands);
+    default: return reduce_by<IntegerAverage128>(problem, operands);
       // clang-format on
   }
 }

@@ -129,37 +129,33 @@ class Check {
       return present[out] + (divisor.count_padding ? window.with_padding - window.real.size() : 0);
     };
     const Numbers x = draw(inputs_), grad = draw(outputs_);
-    Numbers sums(outputs_), spread(inputs_);
+    std::vector<std::conditional_t<std::is_integral_v<Number>, __int128_t, Number>> sums(outputs_);
+    Numbers means(outputs_), spread(inputs_);
     std::vector<int64_t> counts(outputs_, 1);
     for_each_term([&](int64_t out, int64_t in, const WindowElements& window, const Element&) {
       counts[out] = count_of(out, window);
-      if constexpr (std::is_integral_v<Number>) {
-        sums[out] += static_cast<uint64_t>(x[in]);
-      } else {
-        sums[out] += x[in], spread[in] += grad[out] / counts[out];
-      }
+      sums[out] += x[in];
+      if constexpr (!std::is_integral_v<Number>) spread[in] += grad[out] / counts[out];
     });
     Tensor result(dtype_, outputs_, offset());
     for (int64_t i = 0; i < outputs_; ++i) {
+      means[i] = sums[i] / counts[i];
       if constexpr (std::is_integral_v<Number>) {  // Wraps around as the type does.
         Tensor& room = result;
-        room.set<int64_t>(0,
-                          counts[i] == -1 ? -static_cast<uint64_t>(sums[i]) : sums[i] / counts[i]);
-        sums[i] = room.get<int64_t>(0);
-      } else {
-        sums[i] /= counts[i];
+        room.set<int64_t>(0, means[i]);
+        means[i] = room.get<int64_t>(0);
       }
     }
     if (is_masked()) {
       Tensor input(dtype_, inputs_, offset());
       fill(input, x);
       kKernels.masked_avg_pool(g_, dtype_, divisor, input.data, mask_, result.data);
-      return expect("masked average", result, sums, is_floating(dtype_));
+      return expect("masked average", result, means, is_floating(dtype_));
     }
     with_source(x, /*transposed=*/false, [&](Source source) {
       kKernels.avg_pool(g_, dtype_, divisor, source, result.data);
     });
-    expect("average", result, sums, is_floating(dtype_));
+    expect("average", result, means, is_floating(dtype_));
     if (!is_floating(dtype_)) return;
     Tensor grad_input(dtype_, inputs_, offset());
     with_source(grad, /*transposed=*/true, [&](Source source) {

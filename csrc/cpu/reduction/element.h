@@ -65,6 +65,6 @@ struct OneOf {
 
 using NarrowFloat = OneOf<float, BFloat16, Half>;
 using AnyFloat = OneOf<double, float, BFloat16, Half>;
-using AnyInteger = OneOf<int64_t, int32_t, int16_t, int8_t, uint8_t>;
+using NarrowInteger = OneOf<int32_t, int16_t, int8_t, uint8_t>;
 
 }  // namespace torchpool::cpu

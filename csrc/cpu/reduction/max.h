@@ -120,7 +120,7 @@ struct Argmax : Reduction<Argmax<Lane, Elements, kHasFloatKeys, kIsMasked>,
   static constexpr bool kIsCommon = kHasFloatKeys || std::is_same_v<Elements, OneOf<float>>;
   static constexpr bool kHasStencil =
       !kIsMasked && (kIsCommon || sizeof(Lane) == 2 || std::is_same_v<Lane, double>);
-  static constexpr int kFixedStrides = kIsCommon ? 3 : 0;
+  static constexpr int kFixedStrides = kIsCommon ? 3 : kIsMasked && sizeof(Lane) == 4 ? 2 : 0;
 
   Argmax(const Operands& operands, Extremum extremum)
       : Argmax::Reduction(operands), keys_(operands.inputs[0].dtype, extremum) {

@@ -1,4 +1,4 @@
-// Averages, and the gradients of averages and of maxima.
+// Averages of floats, and the gradients of averages and of maxima.
 #pragma once
 
 #include "cpu/global/block.h"
@@ -118,77 +118,6 @@ struct PairedAverage : PairedSum<PairedAverage, 1> {
   using PairedSum::PairedSum;
 };
 
-// Truncates toward zero. The quotient of two whole numbers in floating point truncates to the right
-// one as long as the dividend is exact. 32-bit lanes rely on that, so they take only short windows.
-template <class Lane, class Elements>
-struct IntegerAverage : Reduction<IntegerAverage<Lane, Elements>, typename Elements::First, Lane> {
-  using V = Vec<Lane>;
-  using Bits = BitsOf<V>;
-  using State = Fields<V, 1>;
-
-  static constexpr bool kDivides = true, kWeighs = sizeof(Lane) == 4;
-  static constexpr bool kHasStencil = std::is_same_v<Elements, OneOf<uint8_t>>;
-  static constexpr double kConvertCost = 0.3;
-
-  using Count = std::conditional_t<sizeof(Lane) == 4, float, int64_t>;
-  using Scale = Vec<Count>;
-
-  explicit IntegerAverage(const Operands& operands) : IntegerAverage::Reduction(operands) {
-    if (sizeof(Lane) == 4) this->max_terms = (1 << (24 - 8 * bytes_of(operands.inputs[0].dtype)));
-  }
-
-  template <class Loader>
-  INLINE State read(const Loader& loader, int64_t at) const {
-    return {Elements::template get<V>(loader, this->operands.inputs[0], at)};
-  }
-  template <class Storer>
-  INLINE void write(const Storer& storer, int64_t at, State s) const {
-    Elements::put(storer, this->operands.outputs[0], at, s[0]);
-  }
-
-  // Wraps, as torch's int64 arithmetic does.
-  INLINE State merge(State a, State b) const { return {(V)((Bits)a[0] + (Bits)b[0])}; }
-
-  template <class T>
-  static INLINE Scale scale_of(T count) {
-    return splat<Scale>(count);
-  }
-  static INLINE Scale load_scale(const Count* counts) { return load<Scale>(counts); }
-
-  INLINE State weigh(State s, Scale weight) const {
-    return {Isa::convert<V>(Isa::convert<Scale>(s[0]) * weight)};
-  }
-  static INLINE State divide(State s, Scale count) {
-    if constexpr (sizeof(Lane) == 4) {
-      return {Isa::convert<V>(Isa::convert<Floats>(s[0]) / count)};
-    } else {
-      // Beside this number the last bit of a double is worth 1, so adding it converts either way.
-      using Doubles = Vec<double>;
-      const Doubles bias = splat<Doubles>(0x1.8p52);
-      const Bits half_range = splat<Bits>(uint64_t{1} << 50);
-      if (!Isa::is_zero((((Bits)s[0] + half_range) | ((Bits)count + half_range)) >> 51)) {
-        return {divide_lanes(s[0], count)};
-      }
-      const Doubles quotient =
-          ((Doubles)(s[0] + (V)bias) - bias) / ((Doubles)(count + (V)bias) - bias);
-      return {(V)(Isa::truncate(quotient) + bias) - (V)bias};
-    }
-  }
-
- private:
-  static NOINLINE V divide_lanes(V sums, V counts) {
-    for (int i = 0; i < kLanesOf<V>; ++i) {
-      // Dividing the lowest int64 by -1 would trap.
-      sums[i] = counts[i] == -1 ? -static_cast<uint64_t>(sums[i]) : sums[i] / counts[i];
-    }
-    return sums;
-  }
-};
-
-using ByteAverage = IntegerAverage<int32_t, OneOf<uint8_t>>;
-using IntegerAverage32 = IntegerAverage<int32_t, OneOf<int16_t, int8_t>>;
-using IntegerAverage64 = IntegerAverage<int64_t, AnyInteger>;
-
 // The fields are the sum of the present elements, and how many are absent.
 template <class Lane, class Elements>
 struct MaskedAverage : Reduction<MaskedAverage<Lane, Elements>, typename Elements::First, Lane, 2> {
@@ -199,6 +128,7 @@ struct MaskedAverage : Reduction<MaskedAverage<Lane, Elements>, typename Element
   static constexpr int kInputs = 2;
   static constexpr bool kDivides = true;
   static constexpr double kMergeCost = 1.2, kConvertCost = 1;
+  static constexpr int kFixedStrides = sizeof(Lane) == 4 ? 2 : 0;
 
   MaskedAverage(const Operands& operands, Divisor divisor)
       : MaskedAverage::Reduction(operands), absence_(splat<V>(divisor.fixed == 0)) {}
@@ -214,10 +144,7 @@ struct MaskedAverage : Reduction<MaskedAverage<Lane, Elements>, typename Element
     Elements::put(storer, this->operands.outputs[0], at, s[0]);
   }
 
-  INLINE State merge(State a, State b) const {
-    if constexpr (std::is_integral_v<Lane>) return {(V)((Bits)a[0] + (Bits)b[0]), a[1] + b[1]};
-    return a + b;
-  }
+  INLINE State merge(State a, State b) const { return a + b; }
   // Absent pixels never reach a block, so this counts down from 0 by those that are present.
   INLINE State of_block(const Block<V>& block) const {
     V sum{};
@@ -228,14 +155,7 @@ struct MaskedAverage : Reduction<MaskedAverage<Lane, Elements>, typename Element
     }
     return {sum, -absence_ * present.total()};
   }
-  INLINE State divide(State s, V count) const {
-    count = count == s[1] ? splat<V>(1) : count - s[1];
-    if constexpr (std::is_integral_v<Lane>) {
-      return {IntegerAverage64::divide({s[0]}, count)[0]};
-    } else {
-      return {s[0] / count};
-    }
-  }
+  INLINE State divide(State s, V count) const { return {s[0] / count_present(count, s[1])}; }
 
  private:
   V absence_;  // What an absent element takes from the divisor.
@@ -243,7 +163,6 @@ struct MaskedAverage : Reduction<MaskedAverage<Lane, Elements>, typename Element
 
 using MaskedAverage32 = MaskedAverage<float, NarrowFloat>;
 using MaskedAverage64 = MaskedAverage<double, AnyFloat>;
-using MaskedIntegerAverage = MaskedAverage<int64_t, AnyInteger>;
 
 // The gradient of a maximum, as a sum over the windows that chose this element. An item is a
 // window's gradient and its tap.
