@@ -25,7 +25,7 @@ CASES = [
     # The stencil engine.
     *(sliding([7, 70 * stride], [3, 5], [1, stride], 1, channels=3) for stride in (1, 2, 3, 4)),
     sliding([6, 70], 5, 1, 2, specials=NANS),
-    sliding([17, 90], 16, channels=3),
+    sliding([20, 90], 16, channels=3),
     sliding([6, 90], [1, 2], 1, channels=3),
     sliding([6, 90], [2, 2], [2, 1], channels=3),
     # The general engine's window kernel, in one pass and in several.
@@ -38,6 +38,11 @@ CASES = [
     adaptive([7, 9], [4, 5], **PIXELS),
     adaptive([4, 5], [2, 3], channels=70),
     adaptive([45, 47], 1, **PIXELS),
+    # With taps that rise along its lanes, and with ties that it meets out of order.
+    sliding([300, 45], [290, 3], [5, 1], specials=NANS),
+    sliding([300, 5], [200, 3], 2, 1, specials=NANS),
+    sliding([3, 300, 4], [2, 200, 3], [1, 9, 1], **FEW_PIXELS),
+    adaptive([20, 24], 1, **FEW_PIXELS),
     # Its scan kernel.
     sliding([30, 30], 21, **PIXELS),
     sliding([70, 70], 50, 2, **PIXELS),
@@ -48,7 +53,7 @@ CASES = [
     # The same kernels, with taps that 16-bit lanes cannot hold.
     adaptive([190, 180], [2, 3], channels=9, memory="channels_last"),
     adaptive([33_001], 2, **FEW_PIXELS),
-    sliding([190, 180], 100, 10, channels=9, memory="channels_last"),
+    sliding([190, 180], 100, 10, channels=16, memory="channels_last"),
     sliding([33_001], 8000, 67, dilation=2),
     # Gradients that are not reductions.
     adaptive([50, 50], 3),

@@ -56,6 +56,37 @@ def test_no_overlapping_window_is_read_tap_by_tap(select, operation, overlap, st
         assert plan.engine == "stencil" or "scan" in plan.passes, (layout, plan)
 
 
+@pytest.mark.parametrize(
+    "case",
+    [
+        sliding([20_000, 4], [12_001, 3], 1, [6000, 1]),
+        sliding([8864, 36], [8864, 3], 2, [4431, 0], [1, 7]),
+        sliding([89_209, 2, 1], [84_802, 2, 1], [3, 2, 1], [42_400, 0, 0]),
+        sliding([3, 50_000, 4], [2, 30_001, 3], 1, [0, 15_000, 1]),
+        sliding([1500, 6, 1], [1500, 2, 1], [2, 1, 1], [749, 1, 0], **PIXELS),
+        sliding([4, 3_000_000], [3, 1_000_001]),  # No tile of this fits the scratch.
+    ],
+    ids=lambda case: str(case.lengths),
+)
+@pytest.mark.parametrize("operation", OPERATIONS[:4])
+def test_nor_is_one_on_a_narrow_input(select, operation, case):
+    plan = select(operation, case)
+    assert plan.engine == "stencil" or "scan" in plan.passes, plan
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        sliding([19_499, 6], [12_110, 2], [72, 3], [6054, 0]),
+        sliding([17_521, 1], [14_187, 1], [473, 2], [7093, 0]),
+        adaptive([100, 120], 1, channels=2, memory="channels_last"),
+    ],
+    ids=lambda case: str(case.lengths),
+)
+def test_taps_do_not_put_a_narrow_axis_first(select, case):
+    assert select("argmax", case).passes == select("max", case).passes
+
+
 def test_gradients_that_are_not_reductions(select):
     for layout in (PLANES, PIXELS):
         assert select("average_gradient", adaptive([7, 7], 1, **layout)).engine == "global"
@@ -85,6 +116,10 @@ def test_large_problems_have_work_for_many_threads(select):
         assert select("max", sliding([2000, 2000], 5, 1, **layout)).tiles >= 16
         assert select("max", adaptive([2000, 2000], 999, **layout)).tiles >= 16
         assert select("average", adaptive([2000, 2000], 1, **layout)).shares_windows
+
+
+def test_large_windows_of_pixels_are_tiles_of_their_own(select):
+    assert select("average", adaptive([64, 64], 6, **PIXELS | {"channels": 2048})).tiles == 6 * 6
 
 
 def test_only_large_results_of_whole_lines_bypass_the_caches(select):

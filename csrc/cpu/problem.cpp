@@ -11,11 +11,15 @@ Problem::Problem(const Geometry& whole, bool transposed, const Source& source, D
   const auto dense = [&](int64_t pixel) {
     return dense_pitches(sources(0), sources(1), sources(2), pixel);
   };
+  for (Axis& axis : geometry.axes) {
+    // A stride means nothing to a lone element.
+    if (axis.input == 1 && axis.is_global()) axis = Axis{};
+  }
   const int64_t pixel = source.pitches.plane == 0 ? whole.inner : source.pitches.axis[kW];
   // A gap anywhere else lengthens the plane. Without channels, pixels are never apart.
   is_cropped = source.pitches.plane > dense(pixel).plane || (whole.inner == 1 && pixel > 1);
   if (!is_cropped) {
-    geometry = simplified(whole, pixel == whole.inner);
+    geometry = simplified(geometry, pixel == whole.inner);
     source_pitches = dense(pixel == whole.inner ? geometry.inner : pixel);
   }
   divisor = fixed_if_uniform(geometry, stated);

@@ -40,7 +40,7 @@ inline void finish_streaming() {
 void* allocate(size_t bytes);
 void release(void* memory);
 
-// No plan gives a thread more scratch than this.
+// A plan gives a thread more scratch than this only for a window that outgrows it.
 constexpr int64_t kMaxScratchBytes = 4 << 20;
 
 // Uninitialised memory for one thread.

@@ -110,8 +110,8 @@ Problem with_full_rows(Problem problem, const Traits& traits) {
   Geometry& g = problem.geometry;
   const int64_t length = g.axes[kW].input, least = ceil_div(traits.lanes * kGroupLines, g.inner);
   if (problem.is_planar() || least == 1 || length < 256 || !problem.is_global() ||
-      g.axes[1].input > 1 || traits.taps != Taps::Unused || !traits.is_separable ||
-      problem.is_cropped || !problem.has_dense_pixels()) {
+      g.axes[1].input > 1 || !traits.is_separable || problem.is_cropped ||
+      !problem.has_dense_pixels()) {
     return problem;
   }
   // The width has to divide the run. Memory is read most nearly in order if a row is one group.

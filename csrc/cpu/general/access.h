@@ -76,10 +76,9 @@ INLINE void prefetch_targets(const R& reduction, PrefetchWalks& walks) {
   });
 }
 
-// Calls f(lines, readers, origin) for each kLines of the job's lines.
-template <Reading kReading, class R, class F>
+// Calls f(lines, readers, origin) for each n of the job's lines.
+template <Reading kReading, int n, class R, class F>
 INLINE void for_each_group(const R& reduction, const Job& job, const F& f) {
-  constexpr int n = kLinesAtOnce<kReading>;
   for (const Offsets& origin : job.origins) {
     for (const Group& group : job.groups) {
       for (const Offsets* lines = group.lines; lines != group.lines + kGroupLines; lines += n) {
@@ -92,7 +91,7 @@ INLINE void for_each_group(const R& reduction, const Job& job, const F& f) {
           int64_t left = group.count;
           do {
             f(lines, readers, at);
-            at.source += group.step, at.target += group.step;
+            at = at + Offsets{1, 1, job.lane_tap} * group.step;
           } while (--left > 0);
         }
       }

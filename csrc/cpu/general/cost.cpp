@@ -52,7 +52,8 @@ Shape CostModel::sources_of(const TileSize& tile) const {
 // Neighbours along W share lanes if their windows are alike, and as far apart as they are. This
 // counts the pixels of a row that do not.
 double CostModel::lone_pixels(Pass pass, bool is_first, bool divides, const TileSize& tile,
-                              double width) const {
+                              const Shape& targets) const {
+  const double width = targets.length[kW];
   const Axis& w = problem_.geometry.axes[kW];
   if (is_first && (!problem_.has_dense_pixels() || tile.channels < problem_.geometry.inner)) {
     return width;
@@ -60,8 +61,8 @@ double CostModel::lone_pixels(Pass pass, bool is_first, bool divides, const Tile
   const bool counts =
       divides && traits_.divides && problem_.divisor.fixed == 0 && !problem_.transposed;
   if (!pass.reduces(kW) && !counts) return 0;
-  const bool slides =
-      w.stride == 1 && pass.kernel == Kernel::Window && !problem_.geometry.index_taps;
+  const bool slides = w.stride == 1 && pass.kernel == Kernel::Window &&
+                      (!problem_.geometry.index_taps || targets.channels == 1);
   if (w.adaptive || (pass.reduces(kW) && !slides)) return width;
   const double edges =
       problem_.transposed ? 2.0 * (w.span() - 1) : 1.0 * (w.pad_before + w.pad_after) / w.stride;
@@ -70,7 +71,9 @@ double CostModel::lone_pixels(Pass pass, bool is_first, bool divides, const Tile
 
 Price CostModel::price(Pass pass, bool is_first, bool divides, const TileSize& tile,
                        Shape& shape) const {
-  const double lanes = traits_.lanes, merge = is_first ? traits_.read_cost : traits_.merge_cost;
+  const double lanes = traits_.lanes;
+  const double merge =
+      is_first ? traits_.read_cost : traits_.merge_cost * (pass.is_unordered ? 2.5 : 1);
   if (pass.kernel == Kernel::Transpose) {
     const double planes = shape.planes * shape.channels;
     std::swap(shape.planes, shape.channels);
@@ -93,7 +96,7 @@ Price CostModel::price(Pass pass, bool is_first, bool divides, const TileSize& t
     const double its_lines = count * std::ceil(length / lanes);
     lines += its_lines, stores += its_lines * (1.5 + traits_.fields) * (length < lanes ? 3 : 1);
   };
-  const double lone = lone_pixels(pass, is_first, divides, tile, width);
+  const double lone = lone_pixels(pass, is_first, divides, tile, shape);
   if (pass.axes == 0 && lone == 0 && !problem_.is_cropped) {
     add_runs(1, shape.elements());
   } else {
@@ -184,8 +187,12 @@ Estimate CostModel::estimate(const GeneralPlan& plan, const TileSize& tile) cons
   if (is_shared && !has_long_windows()) all.cost *= 1 + 1 / tiles;
 
   const double spans = shape.length[0] + shape.length[1] + shape.length[2];
-  return {tiles * all.cost + layouts * (all.layout + kPerSpan * spans), footprint,
-          2 * buffer + all.other_bytes + all.list_bytes + sizeof(Span) * spans, tiles};
+  const double cost = tiles * all.cost + layouts * (all.layout + kPerSpan * spans);
+  // A tile holds at least one window. If that outgrows the scratch, the way to do without is to
+  // read every window tap by tap, which can take thousands of times as long.
+  const double scratch = 2 * buffer + all.other_bytes + all.list_bytes + sizeof(Span) * spans;
+  const double penalty = scratch > kMaxScratchBytes ? 3 + std::log2(scratch / kMaxScratchBytes) : 1;
+  return {cost * penalty, footprint, scratch, tiles};
 }
 
 }  // namespace torchpool::cpu

@@ -52,7 +52,7 @@ class CostModel {
 
  private:
   double lone_pixels(Pass pass, bool is_first, bool divides, const TileSize& tile,
-                     double width) const;
+                     const Shape& targets) const;
 
   const Problem& problem_;
   const Traits& traits_;

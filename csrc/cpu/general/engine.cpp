@@ -227,6 +227,7 @@ class Worker {
       }
       job.divisor = fixed != 0 ? fixed : windows.divisor, job.finish = finish_for(job.divisor);
       job.is_weighted = shape.is_weighted, job.shifts_taps = shape.index_taps;
+      job.lane_tap = shape.next_lane().tap, job.is_unordered = pass.is_unordered;
       if (windows.term_count() > plan_.chunk) {
         reduce_long_windows(bound_, plan_, shape, windows, job, partial_scratch_);
         continue;

@@ -73,7 +73,9 @@ struct Job {
   // For the window kernel: the sources of every line, counted from its own.
   Range<Term> terms;
   bool is_weighted = false;
-  bool shifts_taps = false;  // Otherwise the terms have the whole tap.
+  bool shifts_taps = false;   // Otherwise the terms have the whole tap.
+  int lane_tap = 0;           // What each lane adds to the tap of the one before.
+  bool is_unordered = false;  // As in Pass.
   bool streams = false;
 
   // For the scan and the row kernel: the axis that they reduce.

@@ -71,8 +71,10 @@ void Layout::list_kinds(const PassShape& shape, int a) {
     // Neighbours have the same byte taps. Index taps differ, and so are added to the result.
     const Offsets at{span.first, i, in_terms ? 0 : span.tap};
     if (!in_terms) span.tap = 0;
-    Kind* kind = kinds.data();
-    for (const Kind* const end = kind + kinds.size(); kind != end; ++kind) {
+    // Near the ends of a long window's axis every target differs, and a full search is quadratic.
+    constexpr int64_t kMostCompared = 64;
+    Kind* kind = kinds.data() + std::max<int64_t>(kinds.size(), kMostCompared) - kMostCompared;
+    for (const Kind* const end = kinds.data() + kinds.size(); kind != end; ++kind) {
       const Span& other = kind->span;
       if (other.count == span.count && other.divisor == span.divisor && other.tap == span.tap)
         break;
@@ -81,7 +83,7 @@ void Layout::list_kinds(const PassShape& shape, int a) {
     if (kind == kinds.data() + kinds.size()) {
       kinds.push_back({span, member, member});
     } else if (Run& last = members[kind->last];
-               can_join && last.at + Offsets{1, 1, 0} * last.length == at) {
+               can_join && last.at + shape.next_lane() * last.length == at) {
       ++last.length;
       continue;
     } else {
@@ -117,7 +119,7 @@ void Layout::list_runs(const PassShape& shape, const Kind* const (&kinds)[kAxes]
     along(a, [&](Offsets origin, int64_t) {
       for (const Run& run : unit_) {
         const Offsets at = origin + run.at;
-        if (!runs_.empty() && runs_.back().at + Offsets{1, 1, 0} * runs_.back().length == at) {
+        if (!runs_.empty() && runs_.back().at + shape.next_lane() * runs_.back().length == at) {
           runs_.back().length += run.length;
         } else {
           add_run(runs_, at, run.length);
@@ -139,7 +141,7 @@ void Layout::list_runs(const PassShape& shape, const Kind* const (&kinds)[kAxes]
 }
 
 // Cuts the runs into lines. The last line of a run is moved back to overlap its neighbour.
-void Layout::list_groups(WindowClass& windows, const std::vector<Run>& runs) {
+void Layout::list_groups(WindowClass& windows, const std::vector<Run>& runs, Offsets adjacent) {
   int64_t width = traits_.lanes;
   for (const Run& run : runs) {
     width = std::min(width, run.length);
@@ -147,7 +149,6 @@ void Layout::list_groups(WindowClass& windows, const std::vector<Run>& runs) {
   }
   windows.width = width, windows.last_source += origins.back().source - width;
   windows.groups.begin = groups.size();
-  const Offsets adjacent{1, 1, 0};
   const int64_t whole = kGroupLines * width;
   // Adds one more lap to the last group, or else a new group. line(l) is its line l.
   const auto add = [&](int64_t count, const auto& line) {
@@ -212,10 +213,11 @@ void Layout::set_spilling_apart() {
   runs_.resize(kept);
 }
 
-void Layout::add_class(WindowClass windows, const std::vector<Run>& runs, int64_t most_terms) {
+void Layout::add_class(const PassShape& shape, WindowClass windows, const std::vector<Run>& runs,
+                       int64_t most_terms) {
   if (runs.empty()) return;
   windows.spills = &runs == &spilling_;
-  list_groups(windows, runs);
+  list_groups(windows, runs, shape.next_lane());
   classes.push_back(windows);
   double own = 0;
   for (size_t g = windows.groups.begin; g < windows.groups.end; ++g)
@@ -244,7 +246,8 @@ void Layout::list_classes(const PassShape& shape, int64_t most_terms, bool may_s
         if (windows.term_count() <= most_terms) list_terms(shape, windows);
         spilling_.clear();
         if (may_spill) set_spilling_apart();
-        add_class(windows, spilling_, most_terms), add_class(windows, runs_, most_terms);
+        add_class(shape, windows, spilling_, most_terms);
+        add_class(shape, windows, runs_, most_terms);
       }
     }
   }

@@ -14,6 +14,9 @@ struct PassShape {
   bool reduces[kAxes], index_taps;
   bool divides;      // Each target by a count of its own.
   bool is_weighted;  // Each source by a count of its own.
+
+  // From one lane of a line to the next. Along W, a lone channel's index taps rise with the lanes.
+  Offsets next_lane() const { return {1, 1, index_taps && reduces[kW] && channels == 1}; }
 };
 
 // Lines whose windows are the same but for their place.
@@ -80,8 +83,9 @@ class Layout {
   void list_kinds(const PassShape& shape, int a);
   void list_runs(const PassShape& shape, const Kind* const (&kinds)[kAxes], WindowClass& windows);
   void set_spilling_apart();
-  void add_class(WindowClass windows, const std::vector<Run>& runs, int64_t most_terms);
-  void list_groups(WindowClass& windows, const std::vector<Run>& runs);
+  void add_class(const PassShape& shape, WindowClass windows, const std::vector<Run>& runs,
+                 int64_t most_terms);
+  void list_groups(WindowClass& windows, const std::vector<Run>& runs, Offsets adjacent);
   void list_terms(const PassShape& shape, WindowClass& windows);
 
   const Traits& traits_;

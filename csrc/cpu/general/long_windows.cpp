@@ -31,7 +31,7 @@ class Batch {
     in.count = out.count = count;
     for (int l = 0; l < kGroupLines; ++l) {
       in.lines[l].target = out.lines[l].source = (turns_ * kGroupLines + l) * lanes;
-      lap.lines[l] = lap.lines[l] + Offsets{1, 1, 0} * (lap.step * count);
+      lap.lines[l] = lap.lines[l] + shape_.next_lane() * (lap.step * count);
     }
     turns_ += count, lap.count -= count;
   }
@@ -136,6 +136,7 @@ class Batch {
     for (int i = 0; i < slots.count; ++i) terms[i] = {i * slot_size(), 0, 1};
     job.from = slots.first, job.terms = {terms, terms + slots.count};
     job.shifts_taps = job.is_weighted = false, job.walks = nullptr;
+    job.is_unordered = job_.is_unordered;
     bound_.run(bound_.kernels.window, job, 0);
   }
 

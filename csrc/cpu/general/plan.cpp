@@ -11,6 +11,7 @@ namespace torchpool::cpu {
 namespace {
 
 constexpr int kD = 1, kH = 2, kOnlyW = 4, kAll = kD | kH | kOnlyW;  // Masks of axes.
+constexpr int64_t kPageBytes = 4 << 10;  // The hardware prefetches within one.
 
 class Planner {
  public:
@@ -50,10 +51,12 @@ class Planner {
     add_passes({kAll}, interleaves);
     if (axes_ == kAll) add_passes({kOnlyW | kH, kD}, interleaves);
     if ((axes_ & (axes_ - 1)) != 0) add_passes({kOnlyW, kH, kD}, interleaves);
-    // Without ties, D and H can be shrunk first, where lanes along W are scarce.
-    if (interleaves || traits_.taps == Taps::Recorded || !has_narrow_pixels()) return;
+    // D and H can be shrunk first, where lanes along W are scarce.
+    if (interleaves || !has_narrow_pixels()) return;
     if (axes_ > kOnlyW) add_passes({kD | kH, kOnlyW}, interleaves);
     if (axes_ == kAll) add_passes({kD, kH, kOnlyW}, interleaves);
+    // With taps, H can be scanned only ahead of D.
+    if (axes_ == kAll && traits_.taps == Taps::Recorded) add_passes({kH, kD, kOnlyW}, interleaves);
   }
 
   // Adds the candidate that reduces these sets of axes in turn, each by its cheapest kernel.
@@ -68,10 +71,15 @@ class Planner {
       std::swap(shape.planes, shape.channels);
     }
     Kernel last = Kernel::Transpose;
-    for (const int axes : sets) {
-      if ((axes & axes_) == 0) continue;
-      last = cheapest_kernel(axes & axes_, plan.pass_count == 0, shape);
-      append(last, axes & axes_);
+    int reduced = 0;
+    for (const int set : sets) {
+      const int axes = set & axes_;
+      if (axes == 0) continue;
+      const bool is_unordered = traits_.taps == Taps::Recorded && reduced != 0 && reduced < axes;
+      const Pass pass =
+          with_cheapest_kernel({Kernel::Window, axes, is_unordered}, plan.pass_count == 0, shape);
+      plan.passes[plan.pass_count++] = pass;
+      last = pass.kernel, reduced |= axes;
     }
     // Only the window and the row kernel can divide, or write the result.
     if (last == Kernel::Scan || last == Kernel::Transpose) append(Kernel::Window, 0);
@@ -81,25 +89,25 @@ class Planner {
   }
 
   // Also turns `shape` from the pass's sources into its targets.
-  Kernel cheapest_kernel(int axes, bool is_first, Shape& shape) const {
+  Pass with_cheapest_kernel(Pass pass, bool is_first, Shape& shape) const {
     const Shape sources = shape;
     // Uneven bins along a long W are laid out anew for each tile.
     const bool is_uneven = problem_.geometry.axes[kW].adaptive && problem_.targets(kW) > 4096;
-    Kernel best = Kernel::Window;
+    Pass best = pass;
     double least = HUGE_VAL;
     for (const Kernel kernel : {Kernel::Window, Kernel::Scan, Kernel::Rows}) {
-      if (!can_run({kernel, axes}, is_first)) continue;
-      const Price price =
-          model_.price({kernel, axes}, is_first, false, model_.whole(), shape = sources);
+      pass.kernel = kernel;
+      if (!can_run(pass, is_first)) continue;
+      const Price price = model_.price(pass, is_first, false, model_.whole(), shape = sources);
       const double cost = price.cost + (is_uneven ? price.layout * shape.planes : 0);
-      if (cost < least) least = cost, best = kernel;
+      if (cost < least) least = cost, best = pass;
     }
     return best;
   }
 
   bool can_run(Pass pass, bool is_first) const {
     if (pass.kernel == Kernel::Window) return true;
-    if (!pass.has_one_axis()) return false;
+    if (!pass.has_one_axis() || pass.is_unordered) return false;
     if (pass.kernel == Kernel::Scan) return model_.terms(pass.axis()) > 4;
     const bool is_weighted = traits_.divides && problem_.transposed && problem_.divisor.fixed == 0;
     return is_first && pass.axis() == kW && problem_.source_pitches.axis[kW] == 1 &&
@@ -107,6 +115,15 @@ class Planner {
   }
 
   bool has_narrow_pixels() const { return problem_.geometry.inner < kGroupLines * traits_.lanes; }
+
+  // Large windows are read one after another, and a tile is prefetched row by row. The two orders
+  // agree if a tile is one window.
+  bool takes_lone_windows(const GeneralPlan& plan) const {
+    const double pixel_bytes = 1.0 * plan.tile.channels * traits_.element_bytes;
+    return plan.pass_count == 1 && !has_narrow_pixels() && model_.terms() > kShortWindowTerms &&
+           model_.terms(kW) * pixel_bytes >= 2 * kPageBytes &&
+           model_.terms() * pixel_bytes >= 16 * kPageBytes;
+  }
 
   // Whole planes, as many as fit a cache, and enough to fill a group or a vector.
   TileSize largest_tile(const GeneralPlan& plan) const {
@@ -139,7 +156,7 @@ class Planner {
     Estimate best{HUGE_VAL};
     for (Estimate now = model_.estimate(plan, tile);;) {
       const bool fits = now.scratch <= kMaxScratchBytes;
-      if (fits && now.cost < best.cost) best = now, plan.tile = tile;
+      if (now.cost < best.cost) best = now, plan.tile = tile;
       if (fits && (now.footprint <= kL1Bytes || now.cost > 1.3 * best.cost)) break;
       int64_t *chosen = nullptr, chosen_length = 0;
       for (int d = 0; d < kAxes + 2; ++d) {
@@ -154,7 +171,11 @@ class Planner {
       if (chosen == nullptr) break;
       *chosen = chosen_length;
     }
-    if ((plan.cost = best.cost) == HUGE_VAL) return;
+    plan.cost = best.cost;
+    if (takes_lone_windows(plan)) {
+      plan.tile = {1, {1, 1, 1}, plan.tile.channels};
+      best = model_.estimate(plan, plan.tile);
+    }
     plan.tiles = best.tiles;
     plan.shares_windows = model_.has_long_windows() && plan.tiles < 8;
     plan.grain = plan.shares_windows
@@ -174,14 +195,16 @@ class Planner {
     const bool takes_rows = plan.passes[0].kernel == Kernel::Rows;
     plan.prefetches_sources =
         !takes_rows && model_.terms() * problem_.target_count() > 0.4 * problem_.source_count();
+    // Each term of a chunk is then a stream of its own, which the hardware follows best by itself.
+    const int64_t pixel_bytes = plan.tile.channels * traits_.element_bytes;
+    const bool has_streams = pixel_bytes >= 2 * kPageBytes && problem_.terms() > kShortWindowTerms;
     plan.prefetch = Prefetch::None;
     if (is_large && footprint <= kL2Bytes && (!takes_rows || plan.pass_count > 1)) {
       plan.prefetch = Prefetch::NextTile;
-    } else if (is_large && plan.prefetches_sources && plan.tile.planes == 1) {
+    } else if (is_large && plan.prefetches_sources && plan.tile.planes == 1 && !has_streams) {
       plan.prefetch = Prefetch::OwnTile;
     }
     // Terms that are far apart fall in the same few sets of the cache.
-    const int64_t pixel_bytes = plan.tile.channels * traits_.element_bytes;
     plan.chunk = is_large && traits_.is_separable && problem_.terms() > kShortWindowTerms
                      ? std::clamp<int64_t>((32 << 10) / pixel_bytes, 8, kMaxChain)
                      : kMaxChain;
@@ -189,7 +212,7 @@ class Planner {
                    pixel_bytes % kLineBytes == 0;
   }
 
-  static constexpr int kMostCandidates = 9;
+  static constexpr int kMostCandidates = 10;
 
   const Problem& problem_;
   const Traits& traits_;

@@ -17,6 +17,9 @@ enum class Kernel {
 struct Pass {
   Kernel kernel;
   int axes;  // A mask of those that it reduces.
+  // An axis before these has been reduced already, so that ties go by their taps and not by the
+  // order of the terms. Only the window kernel can do that.
+  bool is_unordered = false;
 
   bool reduces(int a) const { return axes >> a & 1; }
   bool has_one_axis() const { return (axes & (axes - 1)) == 0; }

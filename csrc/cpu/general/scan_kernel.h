@@ -12,7 +12,8 @@ template <Reading kReading, class R>
 void scan_windows(const void* shared_reduction, const Job& shared_job) {
   using Bits = typename R::Bits;
   using State = typename R::State;
-  constexpr int n = kLinesAtOnce<kReading>;
+  // A whole group of large states would not fit the registers.
+  constexpr int n = std::min(kLinesAtOnce<kReading>, R::kFields > 2 ? 2 : kGroupLines);
   note_variant([] {});
   // Copies, which no store can alias.
   const R reduction = *static_cast<const R*>(shared_reduction);
@@ -105,7 +106,7 @@ void scan_windows(const void* shared_reduction, const Job& shared_job) {
       for (int64_t i = phase; i < size;) i = scan_block(lines, readers, at, i);
     }
   };
-  for_each_group<kReading>(reduction, job, scan);
+  for_each_group<kReading, n>(reduction, job, scan);
   if (job.walks != nullptr) *job.walks = walks;
 }
 

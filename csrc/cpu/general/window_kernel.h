@@ -7,8 +7,9 @@
 namespace torchpool::cpu {
 
 // Sets each line's state to that of its window, which starts at source `at`.
-template <int n, class R, class Reader>
-INLINE void merge_terms(const R& reduction, const Job& job, const Reader (&readers)[n], int64_t at,
+template <int n, Reading kReading, class R>
+INLINE void merge_terms(const R& reduction, const Job& job,
+                        const LineReader<kReading, R> (&readers)[n], int64_t at,
                         PrefetchWalks& walks, typename R::State (&states)[n]) {
   const auto state_of = [&](const Term* term, int l) INLINED {
     return reduction.term(readers[l].read(reduction, at + term->offset),
@@ -30,6 +31,14 @@ INLINE void merge_terms(const R& reduction, const Job& job, const Reader (&reade
     return;
   }
   update([&](int l) INLINED { return state_of(term, l); });
+  if (kReading == Reading::Scratch && R::kTaps == Taps::Recorded && job.is_unordered) {
+    while (++term < end) {
+      if (n > 1) prefetch_sources(reduction, walks);
+      update([&](int l)
+                 INLINED { return reduction.merge_interleaved(states[l], state_of(term, l)); });
+    }
+    return;
+  }
   // Two terms a turn pay where merging is cheap.
   for (++term; n > 1 && R::kFields == 1 && R::kHasStencil && term + 1 < end; term += 2) {
     prefetch_sources(reduction, walks, 2);
@@ -57,6 +66,7 @@ void reduce_windows(const void* shared_reduction, const Job& shared_job) {
     if (n > 1 && job.streams) note_variant(StreamedWindows{});
   }
   const bool stores_vectors = n > 1 && (job.width == R::kLanes || job.spills);
+  const Bits lane_taps = job.lane_tap != 0 ? iota<Bits>() : Bits{};
   const auto scale = R::scale_of(job.divisor);
   const auto reciprocal = R::scale_of(R::kWeighs ? 1.0 / job.divisor : 0);
   const auto each = [](const auto& f) INLINED { unroll<n>(f); };
@@ -67,7 +77,7 @@ void reduce_windows(const void* shared_reduction, const Job& shared_job) {
     merge_terms(reduction, job, readers, at.source, walks, states);
     if (R::kTaps == Taps::Recorded && job.shifts_taps) {
       each([&](int l) INLINED {
-        states[l] = shifted(reduction, states[l], splat<Bits>(at.tap + lines[l].tap));
+        states[l] = shifted(reduction, states[l], splat<Bits>(at.tap + lines[l].tap) + lane_taps);
       });
     }
     if (R::kDivides && job.finish == Finish::Divide) {
@@ -98,8 +108,8 @@ void reduce_windows(const void* shared_reduction, const Job& shared_job) {
     });
   };
   R::kHasQuickLoneTerm && stores_vectors && job.terms.last - job.terms.first == 1
-      ? for_each_group<kReading>(reduction, job, copy_lone_terms)
-      : for_each_group<kReading>(reduction, job, reduce);
+      ? for_each_group<kReading, n>(reduction, job, copy_lone_terms)
+      : for_each_group<kReading, n>(reduction, job, reduce);
   if (job.walks != nullptr) *job.walks = walks;
 }
 
