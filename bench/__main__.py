@@ -17,6 +17,7 @@ from bench import (
     against_build,
     against_torch,
     awkward,
+    cliffs,
     compiled,
     models,
     onnx_models,
@@ -56,6 +57,7 @@ SUITES = {
     "shapes": partial(_listed, "shapes"),
     "sweep": sweep.run,
     "awkward": awkward.run,
+    "cliffs": cliffs.run,
     "builds": against_build.run,
     "windows": scaling.windows,
     "threads": scaling.threads,
@@ -70,11 +72,13 @@ SUITES = {
     "onnx": onnx_models.run,
 }
 
+SUMMARIES = {"sweep": sweep.summary, "cliffs": cliffs.summary}
+
 # The options that a suite has no use for.
 UNSUPPORTED = {
     **dict.fromkeys(["windows", "threads", "sizes", "tiny", "switch"], ("peers",)),
     "builds": ("peers", "device"),
-    **dict.fromkeys(["others", "sweep", "awkward"], ("peers", "dtype", "device")),
+    **dict.fromkeys(["others", "sweep", "awkward", "cliffs"], ("peers", "dtype", "device")),
     **dict.fromkeys(["models", "losses", "compiled"], ("peers", "dtype")),
     "recipes": ("peers",),
     "onnx": ("peers", "dtype", "device"),
@@ -90,7 +94,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--device", choices=("cpu", "cuda"), default="cpu")
     add("--peers", action="store_true", help="add torch.compile, ONNX Runtime and OpenVINO")
     add("--rounds", type=int, default=5, help="turns that each contestant gets")
-    add("--seed", type=int, default=0, help="of the sweep's calls")
+    add("--seed", type=int, default=0, help="of the calls of sweep and cliffs")
     add("--against", type=Path, metavar="FOLDER", help="the other checkout, for builds")
     add("--page-faults", action="store_true", help="keep the default allocator settings")
     add("--save", type=Path, metavar="FILE", help="write the results as JSON lines")
@@ -109,7 +113,7 @@ def _processor() -> str:
 def main() -> None:
     parser = _parser()
     options = parser.parse_args()
-    summarize = sweep.summary if options.suite == "sweep" else report.tables
+    summarize = SUMMARIES.get(options.suite, report.tables)
     if options.show:
         print(summarize(report.load(options.show)))
         return
