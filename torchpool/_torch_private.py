@@ -6,12 +6,12 @@ Each is looked up when a feature needs it, so a rename breaks that feature and n
 # mypy: allow-untyped-calls, no-warn-return-any
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import FrameType
-from typing import Any, NamedTuple, ParamSpec, TypeVar
+from typing import Any, ClassVar, NamedTuple, ParamSpec, TypeVar
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -86,6 +86,60 @@ def has_hooks_or_is_compiled(layer: nn.Module) -> bool:
     )
 
 
+@_needed_for("fuse")
+def is_function_mode_watching() -> bool:
+    """The mode behind `torch.set_default_device` looks only at calls that make new tensors."""
+    modes = torch.overrides._get_current_function_mode_stack()
+    return any(type(mode).__module__ != "torch.utils._device" for mode in modes)
+
+
+@_needed_for("checkpoints")
+def is_checkpointing() -> bool:
+    """Whether a non-reentrant checkpoint counts what autograd saves, in its first run or later."""
+    hooks = torch._C._autograd._top_saved_tensors_default_hooks(False)
+    return hooks is not None and getattr(hooks[0], "__module__", None) == "torch.utils.checkpoint"
+
+
+@_needed_for("masks")
+def forward_hooks(layer: nn.Module) -> Iterable[Callable[..., Any]]:
+    return layer._forward_hooks.values()
+
+
+def copy_meta(source: fx.Node, node: fx.Node, *, is_opaque: bool) -> None:
+    """A tracer records the call of an opaque node as it is, and does not look inside."""
+    node.meta = {**source.meta, "is_wrapped": is_opaque}
+
+
+def refuse_scripting(function: Any, message: str) -> None:
+    def refuse() -> None:
+        raise NotImplementedError(message)
+
+    function.__prepare_scriptable__ = refuse
+
+
+class Traceable(nn.Module):
+    """The undocumented ways in which torch.fx and TorchScript ask a layer, under names of ours."""
+
+    # TorchScript compiles every other property.
+    __jit_unused_properties__: ClassVar[list[str]] = ["_resolved"]
+
+    def _as_leaf(self, tracer: Any, args: Any, kwargs: Any) -> fx.Proxy | None:
+        """The node for a call that torch.fx is about to trace through, or None to let it."""
+        raise NotImplementedError
+
+    def _check_scriptable(self) -> None:
+        raise NotImplementedError
+
+    def _call_impl(self, *args: Any, **kwargs: Any) -> Any:
+        input = args[0] if args else kwargs.get("input")
+        leaf = self._as_leaf(input.tracer, args, kwargs) if isinstance(input, fx.Proxy) else None
+        return super()._call_impl(*args, **kwargs) if leaf is None else leaf
+
+    def __prepare_scriptable__(self) -> "Traceable":
+        self._check_scriptable()
+        return self
+
+
 @_needed_for("convert and revert of TorchScript models")
 def script_methods(module: Any) -> list[Any]:
     return [module._c._get_method(name) for name in module._c._method_names()]
@@ -109,13 +163,31 @@ def functional_types() -> tuple[type, type[Tensor]]:
     return FunctionalTensorMode, FunctionalTensor
 
 
+@_needed_for("torch.compile")
+def fake_mode_type() -> type:
+    return torch._subclasses.FakeTensorMode
+
+
+@_needed_for("torch.compile")
+def operator_names() -> list[str]:
+    return torch._C._dispatch_get_all_op_names()
+
+
+@_needed_for("torch.compile")
+def add_to_cache_keys(name: str, value: Callable[[], str]) -> None:
+    """For what Inductor compiles on this thread from now on, if it is in use."""
+    if config := sys.modules.get("torch._inductor.config"):
+        entries = {**config.unsafe_marked_cacheable_functions, name: value()}
+        config.unsafe_marked_cacheable_functions = entries  # type: ignore[attr-defined]
+
+
 @_needed_for("Inductor")
 def unsafe_index() -> Callable[..., Tensor]:
     return torch.ops.aten._unsafe_index
 
 
 @_needed_for("Inductor")
-def graph_being_traced() -> torch.fx.Graph | None:
+def graph_being_traced() -> fx.Graph | None:
     from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
     mode: Any = get_proxy_mode()

@@ -212,6 +212,7 @@ class GlobalMaxPool(Layer):
 
 class GlobalAvgPool(Layer):
     _family = "global_avg_pool"
+    _is_linear = True
     _shown = ("keepdim",)
 
     def __init__(
@@ -270,6 +271,7 @@ class MaxUnpool(Sliding):
 
 
 class Dilate(Layer):
+    _is_linear = True
     _shown = ("strides", "dilation_value")
     _resolved = None
     strides: Sizes

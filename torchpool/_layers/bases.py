@@ -8,14 +8,14 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
-from torch.fx import Proxy
 
 from torchpool import _help, functional
+from torchpool import _torch_private as torch_private
 from torchpool._arguments import windows
 from torchpool._arguments.layout import LayoutPlan, plan_layout
 from torchpool._arguments.values import is_sequence
 from torchpool._arguments.windows import Arguments, Windows
-from torchpool._layers import script
+from torchpool._layers import deep_lift, script
 from torchpool._layers.twins import LACKING, spelling
 
 
@@ -32,12 +32,13 @@ def extras_in_use(module: torch.nn.Module, extras: dict[str, Any]) -> list[str]:
     ]
 
 
-class Layer(torch.nn.Module):
+class Layer(torch_private.Traceable):
     __constants__: ClassVar[list[str]] = []
     _family: ClassVar[str]  # Its function's name, without the rank.
     _function: ClassVar[Callable[..., Any]]
     _pooled_rank: ClassVar[int]
     _stock: ClassVar[Any] = None  # Its twin in torch.nn, if there is one.
+    _is_linear: ClassVar[bool] = False  # In its input, up to a constant.
     _shown: ClassVar[tuple[str, ...]] = ()  # The options that `repr` always shows.
     # The options that the twin lacks, each with the value that leaves it unused.
     _extras: ClassVar[dict[str, Any]] = {"layout": None, "out_layout": None}
@@ -71,17 +72,21 @@ class Layer(torch.nn.Module):
         elif mask is None and self._defers_to_torch(input):
             return self._stock.forward(self._as_twin(), input)
         else:
+            if mask is not None:
+                deep_lift.refuse_mask(self)
             return self._pool(input, mask)
 
-    def _call_impl(self, *args: Any, **kwargs: Any) -> Any:
-        input = args[0] if args else kwargs.get("input")
-        # torch.fx keeps torch's layers as calls, and traces through ours, which would lose hooks.
-        if isinstance(input, Proxy) and type(self).__module__ == "torchpool.nn":
-            tracer: Any = input.tracer
-            path = tracer.path_of_module(self)
-            if tracer.is_leaf_module((self._stock or torch.nn.Identity)(1), path):
-                return tracer.create_proxy("call_module", path, args, kwargs)
-        return super()._call_impl(*args, **kwargs)  # type: ignore[no-untyped-call]
+    def apply(self, fn: Callable[[torch.nn.Module], None]) -> Any:
+        deep_lift.add_rule(type(self))
+        return super().apply(fn)
+
+    def _as_leaf(self, tracer: Any, args: Any, kwargs: Any) -> Any:
+        """torch.fx keeps torch's layers as calls. Tracing through ours would lose their hooks."""
+        if type(self).__module__ != "torchpool.nn":
+            return None
+        path = tracer.path_of_module(self)
+        is_leaf = tracer.is_leaf_module((self._stock or torch.nn.Identity)(1), path)
+        return tracer.create_proxy("call_module", path, args, kwargs) if is_leaf else None
 
     def extra_repr(self) -> str:
         options = [(name, getattr(self, name)) for name in (*self._shown, *self._extras_in_use())]
@@ -123,11 +128,9 @@ class Layer(torch.nn.Module):
             and not self._beyond_torch()
         )
 
-    # TorchScript cannot compile the argument rules, so it takes their result as a constant.
-    __jit_unused_properties__: ClassVar[list[str]] = ["_resolved"]
-
     @property
     def _resolved(self) -> Any:
+        """TorchScript cannot compile the argument rules, so it takes their result as a constant."""
         if {"layout", "out_layout", "padding_mode"} & set(self._extras_in_use()):
             return None
         rank = self._pooled_rank
@@ -140,10 +143,9 @@ class Layer(torch.nn.Module):
     def _pool(self, input: Tensor, mask: Tensor | None) -> Any:
         raise NotImplementedError
 
-    def __prepare_scriptable__(self) -> "Layer":
+    def _check_scriptable(self) -> None:
         if self._resolved is None:
             raise NotImplementedError(f"torch.jit.script cannot compile {self}; use jit.trace")
-        return self
 
 
 class Sliding(Layer):
@@ -209,5 +211,7 @@ class Extreme(Layer):
 
 
 class Average(Layer):
+    _is_linear = True
+
     def _scripted(self, input: Tensor, mask: Tensor | None) -> Tensor:
         return script.avg_pool(input, mask, *self._resolved)
