@@ -47,8 +47,7 @@ class Route(Enum):
     SWITCH = 0
     TORCH = 1
     OURS = 2
-    ONCE = 3
-    RECTIFIED = 4
+    RECTIFIED = 3
 
 _Observer = Callable[[str, list[Any], str | None], Callable[[Tensor], None]]
 

@@ -1,7 +1,8 @@
-"""Finds each activation that feeds only a max pooling, in Sequentials and in graphs."""
+"""Finds each ReLU that feeds only a max pooling, in Sequentials and in graphs."""
 
 import functools
 import operator
+import re
 import warnings
 from collections.abc import Iterator
 from itertools import pairwise
@@ -10,18 +11,30 @@ from typing import Any, TypeVar
 import torch
 from torch import fx, nn
 
-from torchpool._pool_first import FUNCTIONS, is_eager, is_pair, is_watched, pool_first
+from torchpool import _torch_private as torch_private
+from torchpool._pool_first import (
+    FUNCTIONS,
+    Step,
+    function_named,
+    is_eager,
+    is_maker,
+    is_pair,
+    is_watched,
+    pool_first,
+)
 
 Model = TypeVar("Model", bound=nn.Module)
 
+# What torch.export makes of the layers that `is_maker` knows.
+_EXPORTED_MAKERS = re.compile(r"aten\.(conv|linear|(batch|instance|group|layer)_norm)")
+
 
 def fuse(model: Model) -> Model:
-    """Where an activation feeds only a max pooling, pools first and activates the smaller result.
+    """Where a ReLU feeds only a max pooling, pools first and rectifies the smaller result.
 
     Autograd then keeps no tensor of the larger size. It looks in every ``nn.Sequential`` and
-    ``fx.GraphModule`` of ``model``, which it changes in place. It takes ReLU, ReLU6, Hardtanh,
-    Tanh, Sigmoid, and LeakyReLU and ELU with a slope that is not negative. A pair with a hook on
-    either layer runs as written. ``revert`` undoes it.
+    ``fx.GraphModule`` of ``model``, which it changes in place. Wherever the other order could be
+    told apart, as by a hook, the pair runs as written. ``revert`` undoes it.
 
     Returns:
         ``model``.
@@ -92,15 +105,14 @@ def _layers(sequential: nn.Sequential) -> Iterator[nn.Module]:
 
 
 def _run_fused(layers: list[nn.Module], input: Any) -> Any:
-    place = 0
-    while place < len(layers):
-        pair = layers[place : place + 2]
-        if len(pair) == 2 and is_pair(*pair):
-            input = pool_first(input, pair[0], pair[1], layers[place - 1] if place else None)
-            place += 2
+    is_private = False
+    while layers:
+        layer = layers.pop(0)
+        if layers and is_pair(layer, layers[0]):
+            input, is_private = pool_first(input, layer, layers.pop(0), is_private), False
         else:
-            input = pair[0](input)
-            place += 1
+            is_private = is_maker(layer)  # Before the call, in which a hook can remove itself.
+            input = layer(input)
     return input
 
 
@@ -127,18 +139,19 @@ def has_mask(node: fx.Node) -> bool:
     return any(mask is not None for mask in (*positional, node.kwargs.get("mask")))
 
 
-def _step(root: fx.GraphModule, node: fx.Node) -> nn.Module | str | None:
-    """The layer that `node` calls on its first argument, or its name in `FUNCTIONS`."""
+def _step(root: fx.GraphModule, node: fx.Node) -> Step | None:
+    """What `node` does to its first argument, if `pool_first` could do it."""
     if not node.args or not isinstance(node.args[0], fx.Node):
         return None
-    # Under a mask a window can be empty, and an activation must not change its -inf.
+    # Under a mask a window can be empty, and a ReLU must not change its -inf.
     if has_mask(node):
         return None
     if node.op == "call_module":
         return root.get_submodule(str(node.target))
-    if node.op == "call_method":
-        return name if (name := f"Tensor.{node.target}") in FUNCTIONS else None
-    return next((name for name, known in FUNCTIONS.items() if known is node.target), None)
+    for name in FUNCTIONS:
+        if function_named(name) is node.target or name == f"Tensor.{node.target}":
+            return name, node.args[1:], dict(node.kwargs)
+    return None
 
 
 def _reads_shape(node: Any) -> bool:
@@ -151,29 +164,40 @@ def _reads_shape(node: Any) -> bool:
     return node.op == "call_method" and node.target in ("size", "dim")
 
 
+def _feeds_only(activation: fx.Node, pool: fx.Node) -> bool:
+    """And nothing runs between them, but for the shapes that the pooling's options are made of."""
+    node = activation.next
+    while _reads_shape(node):
+        node = node.next
+    others = activation.users.keys() - {pool}
+    if activation.op == "call_module":  # A hook could give its result another shape.
+        return node is pool and not others
+    return node is pool and all(map(_reads_shape, others))
+
+
+def _maker(source: fx.Node, activation: fx.Node) -> fx.Node | bool:
+    """The last argument of `pool_first`."""
+    if list(source.users) != [activation]:
+        return False
+    if source.op == "call_module":
+        return source.graph.get_attr(str(source.target))
+    return source.op == "call_function" and bool(_EXPORTED_MAKERS.match(str(source.target)))
+
+
 def _fuse_graph(root: fx.GraphModule, graph: fx.Graph) -> bool:
     """Returns whether there was anything to fuse."""
     is_changed = False
     for pool in list(graph.nodes):
-        activation = pool.args[0] if _step(root, pool) is not None else None
-        if activation is None or not is_pair(_step(root, activation), _step(root, pool)):
+        activation = pool.args[0] if (step := _step(root, pool)) is not None else None
+        if activation is None or not is_pair(_step(root, activation), step):
             continue
-        if any(user is not pool and not _reads_shape(user) for user in activation.users):
-            continue
-        # The pair runs where the activation did, before anything else can change its input. It
-        # can wait only for the shapes that the pooling's options are made of.
-        nodes = list(graph.nodes)
-        between = nodes[nodes.index(activation) + 1 : nodes.index(pool)]
-        waits = any(node in between for node in pool.all_input_nodes)
-        if waits and not all(map(_reads_shape, between)):
+        if not _feeds_only(activation, pool):
             continue
         source = activation.args[0]
-        is_private = source.op == "call_module" and len(source.users) == 1
-        with graph.inserting_before(pool if waits else activation):
-            maker = graph.get_attr(source.target) if is_private else None
+        with graph.inserting_before(pool):
             steps = [_as_argument(root, node) for node in (activation, pool)]
-            fused = graph.call_function(pool_first, (source, *steps, maker))
-        fused.meta = {**pool.meta, "is_wrapped": True}  # Or unpickling would trace through it.
+            fused = graph.call_function(pool_first, (source, *steps, _maker(source, activation)))
+        torch_private.copy_meta(pool, fused, is_opaque=True)  # Unpickling traces the code again.
         pool.replace_all_uses_with(fused)
         graph.erase_node(pool)
         activation.replace_all_uses_with(source)
@@ -183,9 +207,7 @@ def _fuse_graph(root: fx.GraphModule, graph: fx.Graph) -> bool:
 
 
 def _as_argument(root: fx.GraphModule, node: fx.Node) -> Any:
-    if node.op == "call_module":
-        return node.graph.get_attr(str(node.target))
-    return _step(root, node), node.args[1:], dict(node.kwargs)
+    return node.graph.get_attr(str(node.target)) if node.op == "call_module" else _step(root, node)
 
 
 def _unfuse_graph(graph: fx.Graph) -> bool:
@@ -196,7 +218,7 @@ def _unfuse_graph(graph: fx.Graph) -> bool:
         with graph.inserting_before(fused):
             for step in steps:
                 value = _call(graph, step, value)
-        value.meta = {key: item for key, item in fused.meta.items() if key != "is_wrapped"}
+        torch_private.copy_meta(fused, value, is_opaque=False)
         operands = fused.all_input_nodes
         fused.replace_all_uses_with(value)
         graph.erase_node(fused)
@@ -212,4 +234,4 @@ def _call(graph: fx.Graph, step: Any, input: Any) -> fx.Node:
     name, args, kwargs = step
     if name.startswith("Tensor."):
         return graph.call_method(name.removeprefix("Tensor."), (input, *args), dict(kwargs))
-    return graph.call_function(FUNCTIONS[name], (input, *args), dict(kwargs))
+    return graph.call_function(function_named(name), (input, *args), dict(kwargs))

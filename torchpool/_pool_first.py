@@ -1,39 +1,31 @@
-"""Runs an activation and the max pooling after it in the other order, where that is the same.
+"""Runs a ReLU and the max pooling after it in the other order, where that is provably the same.
 
-If f never decreases, max(f(x)) = f(max(x)). Layers are edited and hooked after a model is fused, so
-all of that is judged at each call.
+A ReLU never decreases, so max(relu(x)) = relu(max(x)). Where it makes two inputs equal it passes no
+gradient, so the gradient is the same too, which it is not for an activation that rounds. Layers are
+edited and hooked after a model is fused, so the rest is judged at each call.
 """
 
 import re
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.overrides import has_torch_function
 
 import torchpool.functional
 import torchpool.nn
 from torchpool import _torch_private as torch_private
 from torchpool._arguments.values import is_sequence
 from torchpool._extension import C
+from torchpool._layers.bases import Layer
 from torchpool._switch import routed
 
-# A function's name in `FUNCTIONS`, and its arguments after the input. Unlike the function itself,
-# this can be written in the code of a graph.
-Call = tuple[str, tuple[Any, ...], Mapping[str, Any]]
+# A layer, or a function's name, such as "F.relu", and its arguments after the input. Unlike the
+# function itself, that can be written in the code of a graph.
+Step = nn.Module | tuple[str, tuple[Any, ...], Mapping[str, Any]]
 
 # Each with its positional parameters after the input.
-_ACTIVATIONS = {
-    "relu": ("inplace",),
-    "relu6": ("inplace",),
-    "leaky_relu": ("negative_slope", "inplace"),
-    "elu": ("alpha", "other"),  # `inplace` or a scale, by which function it is.
-    "hardtanh": ("min_val", "max_val", "inplace"),
-    "tanh": (),
-    "sigmoid": (),
-}
-_POOLS = {
+_PARAMETERS = {"relu": ("inplace",)} | {
     f"{family}{rank}d": parameters
     for family, parameters in {
         "max_pool": ("kernel_size", "stride", "padding", "dilation", "ceil_mode", "return_indices"),
@@ -42,7 +34,6 @@ _POOLS = {
     }.items()
     for rank in (1, 2, 3)
 }
-_PARAMETERS = _ACTIVATIONS | _POOLS
 
 # By exact type, since a subclass may do something else.
 _LAYERS = {
@@ -50,7 +41,7 @@ _LAYERS = {
     for library in (nn, torchpool.nn)
     for name, layer in vars(library).items()
     for kind in _PARAMETERS
-    if name.lower() == kind.replace("_", "") and isinstance(layer, type)
+    if name.lower() == kind.replace("_", "")
 }
 
 # These return a new tensor, and keep no reference to it.
@@ -67,63 +58,103 @@ _LIBRARIES = {
     "aten": torch.ops.aten,
     "P": torchpool.functional,
 }
+_CHANNELS_LAST = {("2d", 4): torch.channels_last, ("3d", 5): torch.channels_last_3d}
 
-# Every spelling of the activations and poolings as a function. Stored graphs hold these names.
-FUNCTIONS: dict[str, Callable[..., Any]] = {
-    f"{prefix}.{name}": getattr(function, "default", function)
+
+def function_named(name: str) -> Callable[..., Any]:
+    """Stored graphs hold these names, and those of other activations, which run as written."""
+    library, _, attribute = name.partition(".")
+    function = getattr(_LIBRARIES[library], attribute)
+    return function.default if library == "aten" else function  # type: ignore[no-any-return]
+
+
+# Every spelling of the ReLU and the poolings as a function.
+FUNCTIONS = [
+    f"{prefix}.{name}"
     for prefix, library in _LIBRARIES.items()
-    for name in (*_PARAMETERS, *(f"{name}_" for name in _ACTIVATIONS))
-    if (function := getattr(library, name, None))
+    for name in (*_PARAMETERS, "relu_")
     # Outside the functional modules, adaptive max always returns indices.
-    and (prefix in ("F", "P") or "adaptive" not in name)
-}
+    if hasattr(library, name) and (prefix in ("F", "P") or "adaptive" not in name)
+]
 
 
-def _kind(step: object) -> str | None:
-    if isinstance(step, str):
-        return step.partition(".")[2].rstrip("_")
-    return _LAYERS.get(type(step))
+def _kind(step: Step | None) -> str:
+    if isinstance(step, tuple):
+        return step[0].partition(".")[2].rstrip("_")
+    return _LAYERS.get(type(step), "")
 
 
-def is_pair(first: object, second: object) -> bool:
-    """Whether these layers, or names in `FUNCTIONS`, are an activation and a max pooling."""
-    return _kind(first) in _ACTIVATIONS and _kind(second) in _POOLS
+def is_pair(first: Step | None, second: Step | None) -> bool:
+    return _kind(first) == "relu" and "max_pool" in _kind(second)
+
+
+def _is_patched(owner: object, name: str) -> bool:
+    """As guided backpropagation patches F.relu, perhaps before torchpool was imported."""
+    function = getattr(owner, name, None)
+    package = getattr(function, "__module__", "torch").partition(".")[0]
+    return function is not None and (
+        package not in ("torch", "torchpool")
+        or getattr(function, "__name__", None) != name
+        or hasattr(function, "__wrapped__")
+    )
 
 
 def is_watched(layer: nn.Module) -> bool:
-    """Whether calling `layer` does anything but run its class's `forward`."""
-    return torch_private.has_hooks_or_is_compiled(layer) or "forward" in vars(layer)
+    """Whether calling `layer` does anything but run the `forward` that its class came with."""
+    return (
+        torch_private.has_hooks_or_is_compiled(layer)
+        or "forward" in vars(layer)
+        or _is_patched(type(layer), "forward")
+    )
 
 
-def is_eager(input: object) -> bool:
-    """Tracers, compilers and transforms get the model as it was written."""
-    return not torch.compiler.is_compiling() and isinstance(input, Tensor) and C.is_ordinary(input)
+def is_maker(layer: nn.Module) -> bool:
+    """Whether only its caller gets to see the result of `layer`."""
+    return type(layer) in _MAKERS and not is_watched(layer)
 
 
-class _Step(NamedTuple):
-    kind: str
-    options: Mapping[str, Any]
-    is_ours: bool
-    is_watched: bool
+def is_eager(input: Any) -> bool:
+    """Tracers, compilers, transforms, modes and subclasses get the model as it was written.
+
+    So does a checkpoint. It expects its second run to save what the first did, whatever has changed
+    in between.
+    """
+    return (
+        not torch.compiler.is_compiling()
+        and type(input) in (Tensor, nn.Parameter)
+        and C.is_ordinary(input)
+        and not torch_private.is_function_mode_watching()
+        and not torch_private.is_checkpointing()
+    )
 
 
-def _run(step: nn.Module | Call, input: Tensor) -> Any:
+def _is_stock(step: Step) -> bool:
+    """Whether it does what its name says, and nothing else."""
+    if isinstance(step, nn.Module) and is_watched(step):
+        return False
+    kind, owners = _kind(step), (nn.functional, torch, Tensor, torchpool.functional)
+    return not any(_is_patched(owner, name) for owner in owners for name in (kind, f"{kind}_"))
+
+
+def _is_ours(step: Step) -> bool:
+    return isinstance(step, Layer) or (isinstance(step, tuple) and step[0].startswith("P."))
+
+
+def _options(step: Step) -> Mapping[str, Any]:
+    if isinstance(step, nn.Module):
+        return vars(step)
+    name, args, kwargs = step
+    positional = dict(zip(_PARAMETERS[_kind(step)], args, strict=False))
+    return {"inplace": name.endswith("_"), **positional, **kwargs}
+
+
+def _run(step: Step, input: Tensor) -> Any:
     if isinstance(step, nn.Module):
         return step(input)
     name, args, kwargs = step
     if name.startswith("Tensor."):  # `input` may be a tracer's stand-in.
         return getattr(input, name.removeprefix("Tensor."))(*args, **kwargs)
-    return FUNCTIONS[name](input, *args, **kwargs)
-
-
-def _describe(step: nn.Module | Call) -> _Step:
-    if isinstance(step, nn.Module):
-        is_ours = type(step).__module__ == torchpool.nn.__name__
-        return _Step(_kind(step) or "", vars(step), is_ours, is_watched(step))
-    name, args, kwargs = step
-    kind = _kind(name) or ""
-    options = {"inplace": name.endswith("_"), **dict(zip(_PARAMETERS[kind], args, strict=False))}
-    return _Step(kind, {**options, **kwargs}, name.startswith("P."), False)
+    return function_named(name)(input, *args, **kwargs)
 
 
 def _numbers(value: Any) -> list[Any]:
@@ -132,76 +163,66 @@ def _numbers(value: Any) -> list[Any]:
     return [number for item in value for number in _numbers(item)]
 
 
-def _fills_every_window(pool: _Step, input: Tensor) -> bool:
-    """A window with no real tap gives -inf, which an activation must not then change."""
-    padding = _numbers(pool.options.get("padding", 0))
+def _gives_only_inputs(pool: Step) -> bool:
+    """Not indices, nor the -inf of a window with no real tap, which the ReLU must not change."""
+    options = _options(pool)
+    if options.get("return_indices") or options.get("padding_mode"):
+        return False
+    padding = _numbers(options.get("padding", 0))
     if not any(padding):
         return True
-    lengths = input.shape if pool.is_ours else input.shape[-int(pool.kind[-2]) :]
-    if max(_numbers(pool.options.get("dilation", 1))) > min(lengths, default=0):
+    if max(_numbers(options.get("dilation", 1))) > 1:
         return False
-    if not pool.is_ours or isinstance(padding[0], str):
+    if not _is_ours(pool) or isinstance(padding[0], str):
         return True
-    return bool(max(padding) < min(_numbers(pool.options["kernel_size"])))
+    return bool(max(padding) < min(_numbers(options["kernel_size"])))
 
 
-def _commutes(activation: _Step, pool: _Step, input: Tensor) -> bool:
-    options = activation.options
+def _keeps_strides(input: Tensor, pool: Step) -> bool:
+    """A ReLU gives its result and its gradient the usual strides of the input's memory format."""
+    kind, format = _kind(pool), torch.contiguous_format
+    # The gradient of this one is contiguous, whatever the input is.
+    if not input.is_contiguous() and kind != "adaptive_max_pool3d":
+        format = _CHANNELS_LAST.get((kind[-2:], input.dim()), format)
+    usual = torch.empty(input.shape, device="meta", memory_format=format)
+    return input.stride() == usual.stride() and not _options(pool).get("layout")
+
+
+def _commutes(input: Tensor, activation: Step, pool: Step, is_private: bool) -> bool:
     return (
-        activation.kind in _ACTIVATIONS
-        and pool.kind in _POOLS
-        and not (activation.is_watched or pool.is_watched)
+        is_pair(activation, pool)
+        and _is_stock(activation)
+        and _is_stock(pool)
+        # Whoever else holds the input expects a ReLU in place to change it.
+        and (is_private or not _options(activation).get("inplace"))
+        and _gives_only_inputs(pool)
         and input.is_floating_point()
-        and options.get("negative_slope", options.get("alpha", 0)) >= 0
-        and not options.keys() & {"out", "other", "scale", "input_scale"}
-        and not pool.options.get("return_indices")
-        and _fills_every_window(pool, input)
+        and input.numel() > 0
+        and _keeps_strides(input, pool)
     )
 
 
 def pool_first(
-    input: Tensor,
-    activation: nn.Module | Call,
-    pool: nn.Module | Call,
-    maker: nn.Module | None = None,
+    input: Tensor, activation: Step, pool: Step, maker: nn.Module | bool | None = None
 ) -> Any:
-    """`pool(activation(input))`. `maker` is the layer that made `input` for this pair alone.
+    """`pool(activation(input))`. Pickled graphs name this function.
 
-    Pickled graphs name this function.
+    `maker` is the layer that made `input` for this pair alone, or True if nobody else can hold it.
     """
-    if not is_eager(input):
-        return _run(pool, _run(activation, input))
-    first, second = _describe(activation), _describe(pool)
-    if not _commutes(first, second, input):
-        return _run(pool, _run(activation, input))
-
-    is_relu = first.kind == "relu"
-    # Inside the pooling, a subclass or a mode that records calls would not see the ReLU.
-    rectifies = is_relu and not has_torch_function((input,))
-    with routed(C.Route.RECTIFIED if rectifies else C.Route.ONCE):
-        pooled = _run(pool, input)
-        was_served = C.set_route(C.Route.OURS) == C.Route.OURS
-
-    is_private = maker is not None and type(maker) in _MAKERS and not is_watched(maker)
-    if first.options.get("inplace") and not is_private:
-        # Whoever else holds the input expects it to change. It is kept only if they do hold it.
-        activated = _run(activation, input)
-        if pooled.requires_grad and not was_served:  # The pooling may have saved what has changed.
-            return _run(pool, activated)
-    if rectifies and was_served:
-        return pooled
-    # The result of a pooling may be changed in place, so autograd must not keep this one.
-    if is_relu and pooled.requires_grad:
-        return torch.where(pooled <= 0, 0, pooled)
-    output = _run(activation, pooled)
-    keeps_output = output is pooled or first.kind in ("tanh", "sigmoid")
-    return output.clone() if keeps_output and output.requires_grad else output
+    is_private = is_maker(maker) if isinstance(maker, nn.Module) else bool(maker)
+    if is_eager(input) and _commutes(input, activation, pool, is_private):
+        with routed(C.Route.RECTIFIED):
+            pooled = _run(pool, input)
+            if C.set_route(C.Route.OURS) == C.Route.OURS:  # The switch has applied the ReLU.
+                return pooled
+        # Unless torch has saved the input, which its owner is free to change.
+        if _is_ours(pool) or not pooled.requires_grad:
+            # Autograd would keep the result of a ReLU, which its user is free to change too.
+            return pooled.masked_fill_(pooled <= 0, 0) if pooled.requires_grad else pooled.relu_()
+    return _run(pool, _run(activation, input))
 
 
-def _refuse_scripting() -> None:
-    raise NotImplementedError(
-        "torch.jit.script cannot compile a fused fx.GraphModule; call torchpool.revert on it first"
-    )
-
-
-pool_first.__prepare_scriptable__ = _refuse_scripting  # type: ignore[attr-defined]
+torch_private.refuse_scripting(
+    pool_first,
+    "torch.jit.script cannot compile a fused fx.GraphModule; call torchpool.revert on it first",
+)

@@ -31,9 +31,7 @@ enum class Route {
   Switch,  // As `is_enabled` says.
   Torch,
   Ours,
-  // These turn into Ours once a max has been served without saving its input.
-  Once,
-  Rectified,  // That max is followed by a ReLU.
+  Rectified,  // Turns into Ours once a max has been served, followed by a ReLU.
 };
 
 std::atomic<bool> is_enabled = false;
@@ -74,8 +72,13 @@ py::object to_python(const c10::IValue& value) {
 void rectify(const Tensor& output, const Tensor& taps) {
   static_assert(kNoTap == static_cast<uint8_t>(-1) && kNoIndex == -1);
   output.relu_();
-  // torch's cast to bool is several times as fast as its comparisons.
-  if (taps.defined()) taps.bitwise_or_(output.to(at::kBool).to(taps.scalar_type()).sub_(1));
+  if (!taps.defined()) return;
+  if (output.is_cpu()) {
+    // Here torch's casts are several times as fast as its comparisons. On a GPU, launches count.
+    taps.bitwise_or_(output.to(at::kBool).to(taps.scalar_type()).sub_(1));
+  } else {
+    taps.masked_fill_(output.eq(0), taps.scalar_type() == at::kByte ? kNoTap : kNoIndex);
+  }
 }
 
 Stack pool(const Operator& op, const Pooling& pooling, const Tensor& given, bool records,
@@ -169,9 +172,10 @@ class Kernel final : public c10::OperatorKernel {
         return Stack{pooling.unpool(input, arguments[1].toTensor())};
       }
       if (op_.role != Role::Backward) {
-        const bool is_awaited = route >= Route::Once && is_above_autograd_ && is_max(op_.family);
-        Stack results = pool(op_, pooling, input, records, is_awaited && route == Route::Rectified);
-        if (is_awaited) route = Route::Ours;
+        const bool rectifies =
+            route == Route::Rectified && is_above_autograd_ && is_max(op_.family);
+        Stack results = pool(op_, pooling, input, records, rectifies);
+        if (rectifies) route = Route::Ours;
         return results;
       }
       const Tensor indices = is_max(op_.family) ? arguments.back().toTensor() : Tensor();
@@ -225,7 +229,6 @@ void bind_switch(py::module_& module) {
       .value("SWITCH", Route::Switch)
       .value("TORCH", Route::Torch)
       .value("OURS", Route::Ours)
-      .value("ONCE", Route::Once)
       .value("RECTIFIED", Route::Rectified);
   // Each of these returns the setting that it replaces.
   module.def("set_enabled", [](bool enabled) {
