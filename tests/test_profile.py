@@ -1,8 +1,11 @@
 """What `profile` reports. Where a test needs times, it sets the clock."""
 
+import gc
 import re
+import sys
 import threading
 import weakref
+from contextlib import nullcontext, suppress
 
 import pytest
 import torch
@@ -11,12 +14,11 @@ from support import channels_last
 from switching import assert_same, kernels_reached
 from torch import nn
 from torch.utils.checkpoint import checkpoint
+from torch.utils.data import DataLoader
 
 import torchpool
 from torchpool import _profile
 from torchpool._timing import Seconds
-
-pytestmark = pytest.mark.integration
 
 
 @pytest.fixture(autouse=True)
@@ -144,6 +146,71 @@ def checkpointed(x):
 def test_calls_are_found_wherever_they_are_made(program, count):
     (cells,) = rows(torchpool.profile(program, torch.randn(2, 3, 4, 4))).values()
     assert int(cells[4]) == count and cells[-1].endswith("x")
+
+
+@pytest.mark.parametrize("is_enabled", [False, True])
+@pytest.mark.parametrize(
+    "pool", [nn.MaxPool1d(2), nn.AvgPool1d(2), nn.AdaptiveMaxPool1d(2)], ids=str
+)
+def test_a_result_that_is_changed_in_place(pool, is_enabled):
+    model = nn.Sequential(nn.Conv1d(1, 2, 1), pool, nn.ReLU(inplace=True))
+    with torchpool.enable() if is_enabled else nullcontext():
+        report = torchpool.profile(lambda: model(torch.randn(2, 1, 8)).sum().backward())
+    assert [(row.forwards, row.backwards) for row in report._rows] == [(1, 1)]
+
+
+def test_a_call_whose_error_is_caught_gets_no_row():
+    def program(x):
+        for kernel in (9, 0, 2):
+            with suppress(RuntimeError):
+                F.max_pool2d(x, kernel)
+
+    assert list(rows(torchpool.profile(program, torch.ones(1, 4, 4)))) == ["max_pool2d(2)"]
+
+
+def test_a_call_is_repeated_on_its_tensor_on_both_kernels(monkeypatch):
+    def time_pool(pool, input, duration):
+        runs.append((input.data_ptr(), bool(kernels_reached(lambda: pool(input))[1])))
+        return Seconds(1.0, 0.0)
+
+    runs, x = [], torch.randn(2, 4, 4)
+    monkeypatch.setattr(_profile, "time_pool", time_pool)
+    with torchpool.enable():
+        torchpool.profile(F.max_pool2d, x, 2)
+    assert runs == [(x.data_ptr(), False), (x.data_ptr(), True)]
+
+
+def pools_and_keeps(batch):
+    x = torch.ones(1, 4, 4 + batch[0])
+    F.max_pool2d(x, 2)
+    storage = weakref.ref(x.untyped_storage())
+    del x
+    return storage() is not None
+
+
+def test_inputs_are_kept_only_until_it_returns():
+    def program():
+        x = torch.ones(1, 4, 4, requires_grad=True)
+        F.max_pool2d(x, 2).sum().backward()
+        storages.append(weakref.ref(x.untyped_storage()))
+
+    storages = []
+    gc.disable()
+    try:
+        report = torchpool.profile(program)
+        assert rows(report) and storages[0]() is None
+    finally:
+        gc.enable()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forks")
+def test_a_forked_worker_keeps_nothing():
+    loader = DataLoader(
+        range(2), num_workers=1, collate_fn=pools_and_keeps, multiprocessing_context="fork"
+    )
+    kept = []
+    torchpool.profile(lambda: kept.extend([pools_and_keeps([0]), *loader]))
+    assert kept == [True, False, False]
 
 
 def test_errors_pass_through_and_end_the_profile():

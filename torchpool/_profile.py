@@ -4,6 +4,7 @@ The call runs once, and the time spent in pooling is taken out of its own. Each 
 call is then repeated alone, on the tensor that it was given, on torch's kernels and on ours.
 """
 
+import os
 import threading
 from collections.abc import Callable, Hashable
 from contextlib import ExitStack
@@ -13,6 +14,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.graph import Node
 
 from torchpool import _torch_private as torch_private
 from torchpool._arguments.layout import is_channels_last
@@ -113,27 +115,35 @@ class _Observer:
         self.repeats: dict[Hashable, Callable[[], list[Seconds]]] = {}
         self._cleanup = cleanup
         self._spent = 0.0
+        self._process = os.getpid()
 
     def __call__(self, name: str, arguments: list[Any], refusal: str | None) -> Any:
-        name, input = name.removeprefix("aten::"), arguments[0]
+        if os.getpid() != self._process:  # A forked worker, in which `profile` never returns.
+            C.set_observer(None)
+            self.repeats.clear()
+            return lambda output: None
         with torch_private.torch_function_disabled():
-            device, stop = input.device, self._start(input.device)
-            with_grad = input.requires_grad and torch.is_grad_enabled()
-            labels = _labels(name, arguments, with_grad)
-            key = labels, device, refusal, () if refusal else input.stride()
-            row = self.rows.setdefault(key, _Row(labels, refusal))
-            if not refusal and key not in self.repeats:
-                kept = [a.detach() if isinstance(a, Tensor) else a for a in arguments]
-                self.repeats[key] = partial(_repeat, name, kept, with_grad)
+            stop = self._start(arguments[0].device)
 
         def finish(output: Tensor) -> None:
+            """A call that raises does not come here, and gets no row."""
             with torch_private.torch_function_disabled():
-                if output.grad_fn is not None:
-                    self._watch_backward(row, output.grad_fn, input.grad_fn, device)
+                row = self._row(name.removeprefix("aten::"), arguments, refusal)
+                self._watch_backward(row, arguments[0], output)
             row.forwards += 1
             stop(row)
 
         return finish
+
+    def _row(self, name: str, arguments: list[Any], refusal: str | None) -> _Row:
+        input = arguments[0]
+        with_grad = input.requires_grad and torch.is_grad_enabled()
+        labels = _labels(name, arguments, with_grad)
+        key = labels, input.device, refusal, () if refusal else input.stride()
+        if not refusal and key not in self.repeats:
+            kept = [a.detach() if isinstance(a, Tensor) else a for a in arguments]
+            self.repeats[key] = partial(_repeat, name, kept, with_grad)
+        return self.rows.setdefault(key, _Row(labels, refusal))
 
     def _start(self, device: torch.device) -> Callable[[_Row], None]:
         """A checkpoint can pool again inside a backward pass, which must not count twice."""
@@ -146,20 +156,28 @@ class _Observer:
 
         return stop
 
-    def _watch_backward(self, row: _Row, first: Any, beyond: Any, device: torch.device) -> None:
-        """One call can record several nodes: those from `first` to the one before `beyond`."""
-        last = first
-        while (node := last.next_functions[0][0]) is not beyond and node.next_functions:
-            last = node
+    def _watch_backward(self, row: _Row, input: Tensor, output: Tensor) -> None:
+        """One call can record several nodes. If `output` is a view that is changed in place, the
+        first of them never runs, so each is timed alone and the last counts the pass.
+        """
+        nodes: list[Node] = []
+        node = output.grad_fn
+        while node is not None and node is not input.grad_fn and node.next_functions:
+            nodes.append(node)
+            node = node.next_functions[0][0]
+        device = input.device
         stops: list[Callable[[_Row], None]] = []
 
-        def after(*_: object) -> None:
-            row.backwards += 1
+        def before(*_: object) -> None:
+            stops.append(self._start(device))
+
+        def after(is_last: bool, *_: object) -> None:
+            row.backwards += is_last
             stops.pop()(row)
 
-        before = first.register_prehook(lambda _: stops.append(self._start(device)))
-        self._cleanup.callback(before.remove)
-        self._cleanup.callback(last.register_hook(after).remove)
+        for node in nodes:
+            self._cleanup.callback(node.register_prehook(before).remove)
+            self._cleanup.callback(node.register_hook(partial(after, node is nodes[-1])).remove)
 
 
 def _labels(name: str, arguments: list[Any], with_grad: bool) -> tuple[str, ...]:
