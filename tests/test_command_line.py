@@ -1,6 +1,7 @@
 """`python -m torchpool`, alone and in front of a program."""
 
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -22,9 +23,27 @@ class Mine: ...
 atexit.register(lambda: print(type(pickle.loads(pickle.dumps(Mine())))))
 print(sys.argv, sys.path, __name__, __file__, __package__, __spec__ and __spec__.name)
 print(sorted(globals()), type(__loader__), type(__builtins__))
-if "torchpool" in sys.modules:
-    assert sys.modules["torchpool"]._C.set_enabled(True)
+print("torch" in sys.modules)
 sys.exit(7)
+"""
+
+ONE_THREAD = """
+import importlib.util, multiprocessing, os, sys
+
+def pools_on_our_kernels(_=None):
+    import torch
+    with torch.autograd.profiler.profile(use_kineto=False) as profiler:
+        torch.max_pool2d(torch.ones(1, 2, 2), 2)
+    return any(event.name.startswith("torchpool::") for event in profiler.function_events)
+
+if __name__ == "__main__":
+    os.environ["OMP_NUM_THREADS"] = "1"
+    assert importlib.util.find_spec("torch")  # As libraries do before they import it.
+    importlib.import_module(sys.argv[1])
+    import torch
+    print(torch.get_num_threads(), pools_on_our_kernels())
+    with multiprocessing.get_context(sys.argv[2]).Pool(1) as workers:
+        print(workers.map(pools_on_our_kernels, [0]))
 """
 
 TRAINING = """
@@ -70,6 +89,35 @@ def test_run_starts_a_program_as_python_does(start, tmp_path):
     expected = python(*arguments, folder=tmp_path)
     assert python("-m", "torchpool", "run", *arguments, folder=tmp_path) == expected
     assert expected[0] == 7
+
+
+@pytest.mark.parametrize(
+    ("first", "start", "inherits"), [("torch.nn", "fork", True), ("torchpool.nn", "spawn", False)]
+)
+def test_run_lets_the_program_set_up_torch(first, start, inherits, tmp_path, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    monkeypatch.delenv("MKL_NUM_THREADS", raising=False)
+    (tmp_path / "script.py").write_text(ONE_THREAD)
+    run = python("-m", "torchpool", "run", "script.py", first, start, folder=tmp_path)
+    assert run[:2] == (0, f"1 True\n[{inherits}]\n"), run[2]
+
+
+def test_run_does_not_let_a_program_swallow_an_unusable_build(tmp_path):
+    """The copy is found in the working folder, which `run` takes off the import path."""
+    ignored = shutil.ignore_patterns("*.so", "__pycache__")
+    copy = shutil.copytree(Path(torchpool.__file__).parent, tmp_path / "torchpool", ignore=ignored)
+    (copy / "_build.py").write_text("VERSION, TORCH, CUDA_ARCHS = '0', '1.0', []")
+    (tmp_path / "app").mkdir()
+    (tmp_path / "app" / "script.py").write_text("try: import torch\nexcept ImportError: pass")
+    status, _, errors = python("-m", "torchpool", "run", "app/script.py", folder=tmp_path)
+    assert status == 1 and "built for torch 1.0" in errors
+
+
+def test_another_module_that_is_given_run_gets_the_whole_package(tmp_path):
+    (tmp_path / "app").mkdir()
+    (tmp_path / "app" / "__init__.py").write_text("from torchpool import enable")
+    (tmp_path / "app" / "__main__.py").touch()
+    assert python("-m", "app", "run", folder=tmp_path) == (0, "", "")
 
 
 def test_ddp_under_torchrun(tmp_path, monkeypatch):

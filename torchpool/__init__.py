@@ -4,7 +4,7 @@ To speed up a program as it is:
     profile(function, *args)   reports what there is to gain
     enable(), disable()        run torch's own pooling calls on our kernels, or stop
     convert(model)             switches one model's pooling layers to ours
-    fuse(model)                pools before an activation, where the result is the same
+    fuse(model)                pools before a ReLU, where the result is the same
     revert(model)              undoes convert and fuse
 
 To write new code:
@@ -18,13 +18,19 @@ A call goes from _layers to _functions, which applies the rules of _arguments an
 Those run the kernels that _extension has loaded or, where they cannot, _formulations.
 """
 
-from torchpool import _help, functional, nn
-from torchpool._convert import convert, revert
-from torchpool._extension import VERSION as __version__
-from torchpool._extension import build_info
-from torchpool._fuse import fuse
-from torchpool._profile import profile
-from torchpool._switch import disable, enable
+from torchpool import _launcher
+
+if not _launcher.is_launching():  # A program that is launched must be the first to import torch.
+    from torchpool import _compile_cache, _help, functional, nn
+    from torchpool._convert import convert, revert
+    from torchpool._extension import VERSION as __version__
+    from torchpool._extension import build_info
+    from torchpool._fuse import fuse
+    from torchpool._profile import profile
+    from torchpool._switch import disable, enable
+
+    _compile_cache.watch_operators()
+    _help.shorten_signatures(build_info, convert, disable, enable, fuse, profile, revert)
 
 __all__ = [
     "__version__",
@@ -38,5 +44,3 @@ __all__ = [
     "profile",
     "revert",
 ]
-
-_help.shorten_signatures(build_info, convert, disable, enable, fuse, profile, revert)

@@ -8,8 +8,7 @@ import sys
 from importlib.machinery import SourceFileLoader, SourcelessFileLoader
 from types import ModuleType
 
-import torchpool
-from torchpool._self_check import self_check
+from torchpool import _launcher
 
 USAGE = """\
 usage: python -m torchpool                       show the build, then check and time it
@@ -45,7 +44,7 @@ def run_script(script: str, main: ModuleType) -> None:
 
 def start() -> ModuleType:
     """Turns the switch on, and gives the program a `__main__` of its own."""
-    torchpool.enable()
+    _launcher.enable_with_torch()
     main = sys.modules["__main__"] = ModuleType("__main__")
     vars(main).update(__builtins__=builtins, __annotations__={})
     return main
@@ -54,6 +53,8 @@ def start() -> ModuleType:
 def main() -> None:
     match sys.argv[1:]:
         case []:
+            from torchpool._self_check import self_check
+
             sys.exit(0 if self_check() else 1)
         case ["run", "-m", module, *arguments]:
             sys.argv[:] = "-m", *arguments
