@@ -1,5 +1,6 @@
 """The public surface, importing, typing and the command lines."""
 
+import compileall
 import inspect
 import pydoc
 import re
@@ -125,6 +126,19 @@ def test_importing_and_training_load_nothing_heavy():
     assert (run.returncode, run.stdout.strip(), run.stderr) == (0, "", "")
 
 
+# One of a built folder, which answers for any module of the package that is not found.
+EDITABLE_INSTALL = f"""
+import sys
+from importlib.machinery import PathFinder
+
+class Finder:
+    def find_spec(name, path, target=None):
+        return PathFinder.find_spec(name, [{str(PACKAGE)!r}]) if "torchpool." in name else None
+
+sys.meta_path.append(Finder)
+"""
+
+
 @pytest.mark.integration
 @pytest.mark.parametrize(
     ("build", "advice"),
@@ -139,8 +153,20 @@ def test_an_unusable_build_says_what_to_run(build, advice, tmp_path):
     copy = shutil.copytree(PACKAGE, tmp_path / "torchpool", ignore=ignored)
     if build:
         (copy / "_build.py").write_text(build)
-    errors = python("-c", "import torchpool", folder=tmp_path).stderr
+    errors = python("-c", f"{EDITABLE_INSTALL}\nimport torchpool", folder=tmp_path).stderr
     assert all(part in errors.partition("ImportError: ")[2] for part in advice), errors
+
+
+@pytest.mark.integration
+def test_an_install_with_only_bytecode(tmp_path):
+    ignored = shutil.ignore_patterns("__pycache__")
+    copy = shutil.copytree(PACKAGE, tmp_path / "torchpool", ignore=ignored)
+    compileall.compile_dir(copy, quiet=1, legacy=True)
+    for source in list(copy.rglob("*.py")):
+        source.unlink()
+    code = "import torch, torchpool as t; print(t.__file__, t.nn.MaxPool1d(2)(torch.eye(2)).sum())"
+    run = python("-c", code, folder=tmp_path)
+    assert run.stdout == f"{copy / '__init__.pyc'} tensor(2.)\n", run.stderr
 
 
 @pytest.fixture

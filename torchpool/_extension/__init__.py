@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import importlib.util
 import warnings
 from pathlib import Path
 from typing import TypedDict
@@ -10,8 +11,10 @@ import torch
 
 __all__ = ["CUDA_ARCHS", "VERSION", "C", "build_info"]
 
-# Not by trying the import: an editable install of another folder would answer it.
-if not (Path(__file__).parents[1] / "_build.py").exists():
+# An editable install of another folder would answer the import too. A bundle has no such file.
+if not (_facts := importlib.util.find_spec("torchpool._build")) or (
+    Path(str(_facts.origin)).parent != Path(__file__).parents[1]
+):
     raise ImportError(
         f"torchpool was imported from a source folder that has not been built ({__file__}). "
         "To build it in place, run in the folder of setup.py: pip install -e .\n"
