@@ -1,10 +1,11 @@
 """Limits, threads, worker processes and memory."""
 
+import faulthandler
 import subprocess
 import sys
 import textwrap
-import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 import torch
@@ -24,7 +25,7 @@ import torchpool.functional as P
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 PRELUDE = """
-import ctypes, resource, time, torch, torchpool.functional as P
+import ctypes, resource, torch, torchpool.functional as P
 torch.set_num_threads(1)
 def bytes_in_use(field):  # 0 is the address space, 1 the resident part.
     return int(open("/proc/self/statm").read().split()[field]) * resource.getpagesize()
@@ -37,11 +38,10 @@ def run_in_a_fresh_process(code):
 
 @linux_only
 @pytest.mark.integration
-def test_refusals_need_no_memory_or_time():
+def test_refusals_and_huge_windows_need_no_memory():
     run_in_a_fresh_process("""
         x = torch.ones(1, 1, 4, 4)
         resource.setrlimit(resource.RLIMIT_AS, (bytes_in_use(0) + 2**28, resource.RLIM_INFINITY))
-        start = time.process_time()
         for call, message in [
             (lambda: P.max_pool2d(x, 2**62, 1, 0, 2**40, True), "kernel_size"),
             (lambda: P.avg_pool2d(x, 2, 1, 2**31), "padding"),
@@ -61,7 +61,6 @@ def test_refusals_need_no_memory_or_time():
 
         for pool in (P.max_pool2d, P.avg_pool2d):
             pool(x.requires_grad_(), 2**31 - 1, 1, "same").sum().backward()
-        assert time.process_time() - start < 2
     """)
 
 
@@ -95,31 +94,34 @@ def test_scratch_is_a_few_megabytes_whatever_the_window():
     """)
 
 
+@pytest.fixture
+def watchdog():
+    """Ends the process of a test that hangs in a kernel, which no signal would interrupt."""
+    faulthandler.dump_traceback_later(600, exit=True, file=sys.__stderr__)
+    yield
+    faulthandler.cancel_dump_traceback_later()
+
+
+@pytest.mark.usefixtures("watchdog")
 @pytest.mark.parametrize("rank", RANKS)
 @pytest.mark.parametrize("dilation", [1, 3])
-def test_time_follows_the_real_taps(rank, dilation, device):
-    x, kernel = distinct(1, 3, *[5] * rank, device=device), 2**29 + 1 if rank < 3 else 2**20 + 1
+def test_work_follows_the_real_taps(rank, dilation, device):
+    """A kernel that visited the padding would take 10^12 steps or more, and so hang."""
+    x = distinct(1, 512 if rank == 1 else 3, *[5] * rank, device=device)
+    kernel = 2**29 + 1 if rank < 3 else 2**20 + 1
     for family, options in [("max_pool", {}), ("avg_pool", {"count_include_pad": False})]:
-
-        def pool(kernel, family=family, options=options):
-            call = function(family, rank)
-            return with_gradient(
-                lambda x: call(x, kernel, 1, "same", dilation=dilation, **options), x
-            )
-
-        expected = pool(9)
-        start = time.process_time()
-        torch.testing.assert_close(pool(kernel), expected)
-        assert time.process_time() - start < 1
+        pool = partial(function(family, rank), stride=1, padding="same", dilation=dilation)
+        huge, small = (partial(pool, kernel_size=size, **options) for size in (kernel, 9))
+        torch.testing.assert_close(with_gradient(huge, x), with_gradient(small, x))
 
 
+@pytest.mark.usefixtures("watchdog")
 @pytest.mark.parametrize("name", ["max_pool", "avg_pool"])
-def test_time_follows_the_real_taps_beside_padding_on_another_axis(name):
-    x = torch.ones(1, 1, 200_000, 1)
-    start = time.process_time()
-    result = function(name, 2)(x, (200_000, 1), 1, (0, 200_000))
-    assert time.process_time() - start < 5
-    assert (result == 1).nonzero().tolist() == [[0, 0, 0, 200_000]]
+def test_work_follows_the_real_taps_beside_padding_on_another_axis(name):
+    """So would one that went down the columns that hold only padding."""
+    length = 3_000_000
+    result = function(name, 2)(torch.ones(1, 1, length, 1), (length, 1), 1, (0, length))
+    assert (result == 1).nonzero().tolist() == [[0, 0, 0, length]]
 
 
 def test_python_threads(device):

@@ -1,5 +1,6 @@
 """If torch renames a private name, one feature says so and the rest keep working."""
 
+import ast
 import io
 import os
 import re
@@ -98,6 +99,28 @@ def test_an_exporter_that_has_moved_is_reported(exporter, monkeypatch):
     model, x = torchpool.nn.MaxPool1d(2), torch.ones(1, 1, 4)
     with pytest.raises(RuntimeError, match="torchpool cannot support ONNX export on torch"):
         torch.onnx.export(model, (x,), io.BytesIO(), dynamo=exporter == "_ONNX_EXPORTER")
+
+
+def names_in(path):
+    """Each attribute, import and definition, and each string that could be one."""
+    for node in ast.walk(ast.parse(path.read_text())):
+        for field in ("attr", "id", "name", "module", "value"):
+            value = getattr(node, field, None)
+            if isinstance(value, str) and re.fullmatch(r"[\w.]+", value):
+                yield from value.split(".")
+
+
+@pytest.mark.parametrize(
+    "owner",
+    [torch.nn.Module(), torch.Tensor, torch.autograd.Function, torch.fx.Graph(), torch.fx.Node],
+)
+def test_no_other_module_uses_a_private_member_of_torch(owner):
+    members = {name for name in dir(owner) if re.match("_[a-z]", name)}
+    # torch looks for these, but none of its classes has them.
+    members |= {"is_wrapped", "__prepare_scriptable__", "__jit_unused_properties__"}
+    found = {path.name: members.intersection(names_in(path)) for path in PACKAGE.rglob("*.py")}
+    assert found.pop("_torch_private.py")
+    assert not {name: names for name, names in found.items() if names}
 
 
 def test_no_other_module_names_a_private_part_of_torch():

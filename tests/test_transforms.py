@@ -1,7 +1,5 @@
 """torch.func and its relatives, against the same transform of torch's own pooling."""
 
-import warnings
-
 import pytest
 import torch
 import torch.nn.functional as F
@@ -111,13 +109,20 @@ def test_jacobians_of_each_operation(name):
     assert_close(func.jacfwd(operation)(x), expected)
 
 
+@pytest.fixture
+def loops_are_refused():
+    """Otherwise torch loops over an operator that has no rule, and warns only on stderr."""
+    torch._C._functorch._set_vmap_fallback_enabled(False)
+    yield
+    torch._C._functorch._set_vmap_fallback_enabled(True)
+
+
+@pytest.mark.usefixtures("loops_are_refused")
 @pytest.mark.parametrize("in_dim", [0, 2, -1])
 @pytest.mark.parametrize("name", OPERATIONS)
 def test_vmap_needs_no_loop(name, in_dim, device):
     samples = [channels_last(distinct(2, 4, 6, 7, device=device)) for _ in range(3)]
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")  # torch warns when it falls back to a loop.
-        mapped = func.vmap(OPERATIONS[name], in_dim)(torch.stack(samples, in_dim))
+    mapped = func.vmap(OPERATIONS[name], in_dim)(torch.stack(samples, in_dim))
     for index, x in enumerate(samples):
         part = tuple(m[index] for m in mapped) if isinstance(mapped, tuple) else mapped[index]
         assert_close(part, OPERATIONS[name](x))
