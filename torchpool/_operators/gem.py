@@ -1,22 +1,23 @@
 """The generalised mean (GeM), which has a gradient for its exponent too.
 
 A plain call runs one kernel each way. Compilers, transforms and other devices get the same from
-the maximum, the average and torch's pointwise operators. So GeM needs no operator of its own.
+power_mean.py, or compiled_gem.py. So no stored program holds an operator for GeM.
 """
 
 # mypy: no-warn-return-any, allow-untyped-calls
+import math
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
+from torchpool import _torch_private as torch_private
 from torchpool._arguments import WrongType
-from torchpool._arguments.windows import Windows
+from torchpool._arguments.windows import Windows, pooled_size
 from torchpool._extension import C
-from torchpool._formulations.geometry import widened
-from torchpool._operators import extreme
-from torchpool._operators.moments import average, counts, is_unwatched
+from torchpool._operators import compiled_gem, power_mean
+from torchpool._operators.moments import counts, is_unwatched
 from torchpool._operators.registration import raise_if_refusal
 
 
@@ -24,69 +25,74 @@ def gem_pool(input: Tensor, mask: Tensor | None, p: Any, eps: float, windows: Wi
     """In float32 for the 16-bit types."""
     if not input.is_floating_point():
         raise WrongType(f"input must be float16, bfloat16, float32 or float64, got {input.dtype}")
+    if is_dynamo_compiling():
+        if mask is None and compiled_gem.takes(input, p, eps):
+            # A copy, since the gradient needs the result and its user may change it.
+            return compiled_gem.gem_pool(input, p, eps, windows.dim, len(windows.size)).clone()
+        return power_mean.mean(input, mask, p, eps, windows)
     tensors = [t for t in (input, mask, p) if isinstance(t, Tensor)]
-    if is_dynamo_compiling() or not all(C.is_ordinary(t) and not C.has_tangent(t) for t in tensors):
-        return _composed(input, mask, p, eps, windows)
-    if isinstance(p, Tensor):
-        p = p.to(input.device, torch.float64)
-    else:
-        p = input.new_full((), p, dtype=torch.float64)
     try:
-        return GemPool.apply(input, mask, p, eps, windows)
+        if is_unwatched(*tensors):
+            return C.gem_pool(input, mask, _for_kernels(p, input), eps, False, *windows)[0]
+        if all(_is_plain(t) and not C.has_tangent(t) for t in tensors):
+            return GemPool.apply(input, mask, p, eps, windows)
     except (ValueError, TypeError) as error:
         raise_if_refusal(error)
         raise
+    return power_mean.mean(input, mask, p, eps, windows)
+
+
+def _is_plain(tensor: Tensor) -> bool:
+    """Ordinary but for a mode. A checkpoint may run again under one, and must save the same."""
+    if C.is_ordinary(tensor):
+        return True
+    is_subclass = type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__
+    is_traced = torch.jit.is_tracing() or torch_private.are_transforms_active()  # type: ignore[attr-defined]
+    return C.has_kernels(tensor.device) and not is_subclass and not is_traced
+
+
+def _for_kernels(p: Any, input: Tensor) -> Tensor:
+    if isinstance(p, Tensor) and not p.is_cpu:
+        return p.to(input.device, torch.float64)
+    # A copy to a GPU would wait for it.
+    return input.new_full((), p.item() if isinstance(p, Tensor) else p, dtype=torch.float64)
 
 
 class GemPool(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, input: Tensor, mask: Any, p: Tensor, eps: float, windows: Windows) -> Any:
-        mean, slope = C.gem_pool(input, mask, p, eps, ctx.needs_input_grad[2], *windows)
-        ctx.save_for_backward(input, mask, p, mean, slope)
-        ctx.options = eps, tuple(windows)
+    def forward(ctx: Any, input: Tensor, mask: Any, p: Any, eps: float, windows: Windows) -> Any:
+        is_learned, tensor = ctx.needs_input_grad[2], p if isinstance(p, Tensor) else None
+        if is_unwatched(input, mask, tensor):
+            mean, slope = C.gem_pool(input, mask, _for_kernels(p, input), eps, is_learned, *windows)
+        else:
+            mean = slope = power_mean.mean(input, mask, p, eps, windows)
+            if is_learned:
+                slope = power_mean.exponent_derivative(input, mask, p, eps, windows, mean)
+        ctx.save_for_backward(input, mask, tensor, mean, slope if is_learned else None)
+        ctx.options = p if tensor is None else None, eps, tuple(windows)
         return mean.clone()  # Its user may change it.
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> Any:
-        (grad,), (input, mask, p, mean, slope) = grads, ctx.saved_tensors
-        eps, windows = ctx.options[0], Windows(*ctx.options[1])
-        scale = grad / counts(grad, mask, input.shape, windows).clamp(min=1)
+        (grad,), (input, mask, tensor, mean, slope) = grads, ctx.saved_tensors
+        number, eps, stated = ctx.options
+        p, windows = number if tensor is None else tensor, Windows(*stated)
+        scale = _over_count(grad, mask, input.shape, windows)
         input_grad = None
-        if not is_unwatched(grad, input, p):
-            derivative, slope = _derivatives(input, mask, p, eps, windows)
+        if not is_unwatched(grad, input, tensor):
+            mean = gem_pool(input, mask, p, eps, windows)  # The saved one has no derivative.
+            derivative = power_mean.input_derivative(input, mask, p, eps, mean)
             input_grad = torch.where(derivative == 0, 0, scale * derivative).to(input.dtype)
+            if slope is not None:
+                slope = power_mean.exponent_derivative(input, mask, p, eps, windows, mean)
         elif ctx.needs_input_grad[0]:
-            input_grad = C.statistic_gradient(input, mask, scale, mean, None, p, eps, *windows)
-        p_grad = (grad * slope).sum(dtype=p.dtype).view_as(p) if ctx.needs_input_grad[2] else None
+            power = _for_kernels(p, input), eps
+            input_grad = C.statistic_gradient(input, mask, scale, mean, None, *power, *windows)
+        p_grad = None if slope is None else power_mean.total(grad * slope).to(p).view_as(p)
         return input_grad, None, p_grad, None, None
 
 
-def _ratios(x: Tensor, mask: Tensor | None, unit: Tensor) -> tuple[Tensor, Tensor]:
-    """Which elements are present and not 0, and x / unit for those. The other ratios are 1."""
-    least = torch.finfo(x.dtype).tiny
-    has_power = ~(x < least) if mask is None else ~(x < least) & mask
-    unit = unit.clamp(min=least)
-    return has_power, (torch.where(has_power, x, unit) / unit).clamp(min=least)
-
-
-def _composed(input: Tensor, mask: Tensor | None, p: Any, eps: float, windows: Windows) -> Tensor:
-    x = widened(input).clamp(min=eps)
-    if isinstance(p, Tensor):
-        p = p.to(x.device, x.dtype).reshape(())
-        p = torch.where((p > 0) & (p < torch.inf), p, torch.nan)
-    # Powers of the ratios to the largest element cannot overflow.
-    top = extreme(x.detach(), mask, (*windows, False)).clamp(0.0, torch.finfo(x.dtype).max)
-    has_power, ratios = _ratios(x, mask, top)
-    mean = average(torch.where(has_power, ratios**p, 0), mask, (*windows, True, None))
-    return torch.where(mean == 0, 0, top * torch.where(mean == 0, 1, mean) ** (1 / p))
-
-
-def _derivatives(
-    input: Tensor, mask: Tensor | None, p: Tensor, eps: float, windows: Windows
-) -> tuple[Tensor, Tensor]:
-    """Of the mean: in each element, times the count, and in the exponent."""
-    x, mean = widened(input), gem_pool(input, mask, p, eps, windows)
-    p = p.to(x.dtype).reshape(())
-    has_power, ratios = _ratios(x.clamp(min=eps), mask, mean)
-    logs = average(ratios**p * ratios.log(), mask, (*windows, True, None))
-    return torch.where(has_power & ~(x < eps), ratios ** (p - 1), 0), mean * logs / p
+def _over_count(grad: Tensor, mask: Tensor | None, shape: torch.Size, windows: Windows) -> Tensor:
+    if mask is None:
+        return grad / math.prod(pooled_size(shape, windows))
+    return grad / counts(grad, mask, shape, windows).clamp(min=1)
