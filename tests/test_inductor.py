@@ -62,7 +62,7 @@ def test_what_inductor_is_given_equals_the_kernels(rank, monkeypatch):
     assert len(comparison.fused) == 5
 
 
-def operators_left(model, x):
+def operators_left(model, x, trains=True):
     """Ours in the graphs that Inductor would generate code for."""
     names = set()
 
@@ -77,7 +77,8 @@ def operators_left(model, x):
     compiled = torch.compile(torchpool.convert(model), backend=backend, fullgraph=True)
     with torch.no_grad():
         assert_close(compiled(x), model(x))
-    assert_close(with_gradient(compiled, x), with_gradient(model, x))
+    if trains:
+        assert_close(with_gradient(compiled, x), with_gradient(model, x))
     return names
 
 
@@ -98,6 +99,20 @@ def test_inductor_gets_small_windows_and_means(stride, kept):
 def test_our_kernels_keep(layers):
     names = operators_left(nn.Sequential(*layers).double(), distinct(2, 3, 12, 12))
     assert names == {"_max_pool", "_max_pool_with_taps", "_scatter_taps"}
+
+
+def test_our_kernels_keep_channels_first_taps_and_gradients():
+    model = nn.Sequential(nn.MaxPool2d(3), nn.AvgPool2d(2))
+    kept = {"_max_pool_with_taps", "_scatter_taps", "_avg_pool_transpose"}
+    assert operators_left(model, distinct(2, 3, 12, 12)) == kept
+
+
+def test_a_masked_global_maximum_needs_our_kernel_only_for_its_taps():
+    x, mask = distinct(3, 5, 4), torch.arange(5)[:, None] < torch.tensor([0, 2, 5]).view(3, 1, 1)
+    x = x.masked_fill(~mask, math.nan)
+    model = Call(lambda x: P.global_max_pool1d(x, mask=mask, layout="NLC"))
+    assert operators_left(model, x, trains=False) == set()
+    assert operators_left(model, x) == {"_masked_max_pool", "_scatter_taps"}
 
 
 @pytest.mark.slow

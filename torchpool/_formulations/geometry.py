@@ -74,28 +74,40 @@ class Pooled:
         moved = result if last == self.dims else result.movedim(last, self.dims)
         return dense(moved, self.innermost)
 
+    def behind(self, result: Tensor) -> Tensor:
+        """Moves the pooled dimensions back to the end, from where `Axis.taps` has put them."""
+        return result.movedim(tuple(range(self.rank)), self._last_dims(result))
+
     def _last_dims(self, tensor: Tensor) -> tuple[int, ...]:
         """Not `ends`: the legacy ONNX exporter writes negative dimensions into its Transpose."""
         return tuple(range(tensor.dim() - self.rank, tensor.dim()))
 
 
 class Axis(NamedTuple):
-    """A row for each window. Past its real taps, a row repeats the last one."""
+    """A column for each window. Past its real taps, a column repeats the last one."""
 
     positions: Tensor
     is_real: Tensor
     count: Tensor  # type: ignore[assignment]
     padded_count: Tensor
+    is_full: bool  # Whether every tap is known to be real.
 
-    def taps(self, tensor: Tensor, end: int) -> Tensor:
-        """Replaces dimension `end` by the windows, and puts their taps last."""
-        taps = tensor.index_select(end, self.positions.flatten())
-        return taps.unflatten(end, self.positions.shape).movedim(end, -1)
+    def taps(self, tensor: Tensor) -> Tensor:
+        """Replaces the last dimension by two in front, the taps and the windows.
 
-    def real_taps(self, tensor: Tensor, end: int) -> Tensor:
-        """As `taps`, with 0 past the real ones."""
-        is_real = self.is_real[(slice(None), *[None] * (-1 - end))]
-        return torch.where(is_real, self.taps(tensor, end), 0)
+        In front, gathers and reductions work on whole rows, which is many times faster.
+        """
+        taps = tensor.movedim(-1, 0).index_select(0, self.positions.flatten())
+        return taps.unflatten(0, self.positions.shape)
+
+    def is_real_in(self, tensor: Tensor) -> Tensor:
+        """Broadcasts to `taps(tensor)`."""
+        return self.is_real[(..., *[None] * (tensor.dim() - 1))]
+
+    def real_taps(self, tensor: Tensor, fill: float = 0) -> Tensor:
+        """As `taps`, with `fill` past the real ones."""
+        taps = self.taps(tensor)
+        return taps if self.is_full else torch.where(self.is_real_in(tensor), taps, fill)
 
 
 class Geometry(Pooled):
@@ -146,6 +158,11 @@ class Geometry(Pooled):
     def has_static_padding(self) -> bool:
         return self.mode in ("floor", "ceil") and are_static([*self.before, *self.after])
 
+    def is_unpadded(self) -> bool:
+        """Whether every window is known to lie within the input."""
+        sides = *self.before, *self.after
+        return self.slides() and self.mode == "floor" and are_static(sides) and not any(sides)
+
     def spans(self) -> list[int]:
         return [d * (k - 1) + 1 for k, d in zip(self.size, self.dilation, strict=True)]
 
@@ -164,7 +181,7 @@ class Geometry(Pooled):
 
     def axis(self, a: int) -> Axis:
         length, output = self.lengths[a], self.outputs[a]
-        window = torch.arange(output, device=self.device).unsqueeze(1)
+        window = torch.arange(output, device=self.device)
         if self.mode == "adaptive":
             bins, step = torch.sym_max(output, 1), 1
             width = length // bins + 2
@@ -183,24 +200,13 @@ class Geometry(Pooled):
             first = start + taps_before(0) * step
             count = taps_before(length) - taps_before(0)
             padded_count = taps_before(length + self.after[a])
-        tap = torch.arange(width, device=self.device)
+        tap = torch.arange(width, device=self.device).unsqueeze(1)
         positions = (first + torch.minimum(tap, count - 1) * step).clamp(0, length - 1)
-        return Axis(positions, tap < count, count.squeeze(1), padded_count.squeeze(1))
+        return Axis(positions, tap < count, count, padded_count, self.is_unpadded())
 
-    def axes(self) -> list[tuple[int, Axis]]:
+    def axes(self) -> list[Axis]:
         """Last first, which keeps the order of ties."""
-        return [(end, self.axis(end)) for end in reversed(self.ends)]
-
-    def whole_windows(self) -> tuple[Tensor, Tensor]:
-        """The flat index of each tap, and whether it is real. A window's taps are last."""
-        places: Any = 0
-        is_real: Any = True
-        for a in range(self.rank):
-            axis, shape = self.axis(a), [1] * (2 * self.rank)
-            shape[a], shape[self.rank + a] = axis.positions.shape
-            places = places * self.lengths[a] + axis.positions.view(shape)
-            is_real = axis.is_real.view(shape) & is_real
-        return places.flatten(self.rank), is_real.flatten(self.rank)
+        return [self.axis(end) for end in reversed(self.ends)]
 
     def padded(self, x: Tensor, value: float) -> Tensor:
         """`x`, whose pooled dimensions are last, with room for every tap."""
@@ -208,8 +214,12 @@ class Geometry(Pooled):
         return torch.nn.functional.pad(x, [side for pair in sides for side in pair], value=value)
 
 
-def divisors(axes: list[tuple[int, Axis]], include_pad: bool, override: int | None) -> Any:
-    counts = [axis.padded_count if include_pad else axis.count for _, axis in axes]
+def counts_padding(windows: Windows, include_pad: bool) -> bool:
+    return include_pad and windows.mode != "adaptive" and not windows.lacks_padding()
+
+
+def divisors(axes: list[Axis], include_pad: bool, override: int | None) -> Any:
+    counts = [axis.padded_count if include_pad else axis.count for axis in axes]
     return override or outer_product(counts).clamp(min=1)
 
 

@@ -19,7 +19,7 @@ from torch import Tensor
 from torchpool import _torch_private as torch_private
 from torchpool._arguments.windows import split
 from torchpool._formulations import stock
-from torchpool._formulations.geometry import Geometry, are_static, input_like, loser, widened
+from torchpool._formulations.geometry import Geometry, are_static, dense, input_like, loser, widened
 
 # Inductor unrolls windows up to this size. Past it, it has slow loops or calls ATen.
 _MOST_TAPS = 25
@@ -42,17 +42,24 @@ def _is_cheaper_fused(g: Geometry) -> bool:
     if not _is_fusible(g) or math.prod(g.size) > _MOST_TAPS:
         return False
     # Inductor stores the input of overlapping windows anyway, so only the layout is at stake.
-    return not _is_slow_fused(g) or g.innermost is not None or _may_change_layouts()
+    return not _is_slow_fused(g) or _may_be_channels_last(g)
 
 
-def _may_change_layouts() -> bool:
+def _may_be_channels_last(g: Geometry) -> bool:
     """Inductor moves tensors to channels-last for the sake of convolutions."""
+    if g.innermost is not None:
+        return True
     graph, convolution = torch_private.graph_being_traced(), torch.ops.aten.convolution.default
     return graph is None or bool(graph.find_nodes(op="call_function", target=convolution))
 
 
+def _lacks_vectors(x: Tensor, g: Geometry) -> bool:
+    """Inductor's CPU code for taps and gradients has vectors only across the windows' channels."""
+    return x.is_cpu and g.dims[-1] == x.dim() - 1 and not _may_be_channels_last(g)
+
+
 def _fuses_taps(x: Tensor, g: Geometry) -> bool:
-    if g.is_adaptive or not _is_cheaper_fused(g):
+    if g.is_adaptive or not _is_cheaper_fused(g) or _lacks_vectors(x, g):
         return False
     # With taps, even a change of layout is cheaper than Inductor's slow code.
     return not _is_slow_fused(g) and set(g.dilation) == {1} and stock.takes(x, g)
@@ -85,6 +92,16 @@ def _max_pool_with_taps(x: Tensor, g: Geometry, minimum: bool) -> tuple[Tensor, 
         wins = (value < best if minimum else value > best) | (value != value)
         best, taps = torch.where(wins, value, best), torch.where(wins, tap, taps)
     return best, taps.to(torch.uint8)
+
+
+def with_reduced_values(result: Any, input: Tensor, mask: Tensor, *arguments: Any) -> Any:
+    """The `result` of a masked maximum, with values that need our kernel no more."""
+    windows, (minimum,) = split(arguments)
+    if not windows.is_global() or not input.is_floating_point():
+        return result
+    g, x = Geometry(input, windows), torch.where(mask, input, loser(input.dtype, minimum))
+    values = (x.amin if minimum else x.amax)(g.dims, keepdim=True)
+    return dense(values, g.innermost), result[1]
 
 
 def scatter_taps(values: Tensor, taps: Tensor, input_size: Sequence[int], *arguments: Any) -> Any:
@@ -123,6 +140,8 @@ def _fuses_average(x: Tensor, g: Geometry, override: int | None) -> bool:
 
 
 def avg_pool(x: Tensor, g: Geometry, include_pad: bool, override: int | None) -> Any:
+    if g.reduced and x.is_floating_point() and override:
+        return widened(x).sum(g.reduced, keepdim=True) / override
     return stock.avg_pool(x, g, include_pad, override) if _fuses_average(x, g, override) else None
 
 
@@ -134,6 +153,8 @@ def avg_pool_transpose(values: Tensor, input_size: Sequence[int], *arguments: An
     if stock.is_mean(x, g, override):
         count = math.prod([g.lengths[end] for end in g.reduced])
         return g.leave((grad / count).expand(x.shape))
+    if _lacks_vectors(x, g):
+        return None
     counts_padding, is_ceil = include_pad and any(g.before), g.mode == "ceil"
     # Inductor's gradient would count the overhang too.
     if not _fuses_average(x, g, override) or (counts_padding and is_ceil and not override):
@@ -145,3 +166,16 @@ def avg_pool_transpose(values: Tensor, input_size: Sequence[int], *arguments: An
     backward = getattr(torch.ops.aten, f"avg_pool{max(g.rank, 2)}d_backward")
     result = backward(grad, x, *window, is_ceil, counts_padding, override)
     return g.leave(result.squeeze(-2) if g.rank == 1 else result)
+
+
+def stored_mask(mask: Tensor, input_shape: Sequence[int]) -> Tensor:
+    """The same mask. Inductor's CPU code loads bools one at a time, but floats in vectors."""
+    lengths = zip(mask.shape, input_shape, strict=True)
+    if not mask.is_cpu or not any(_is_one(m) and not _is_one(n) for m, n in lengths):
+        return mask  # It is read only once.
+    ones = mask.float()
+    return ones.as_strided(ones.shape, ones.stride()) > 0  # Inductor cannot fuse through this.
+
+
+def _is_one(length: int) -> bool:
+    return type(length) is int and length == 1

@@ -11,13 +11,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchpool._arguments.windows import split
 from torchpool._formulations import stock
 from torchpool._formulations.geometry import Geometry, Pooled, are_static, divisors
 from torchpool._formulations.portable import slots
 
 # For each type, one that MaxPool takes and that holds all its values.
 _COMPARED_AS = {
-    torch.bool: torch.uint8,
+    torch.bool: torch.float32,  # ONNX Runtime has no vector code for bytes.
     torch.int16: torch.float32,
     torch.int32: torch.float64,
     torch.bfloat16: torch.float32,
@@ -122,6 +123,18 @@ def avg_pool(opset: int, x: Tensor, g: Geometry, include_pad: bool, override: in
     if override is None and counts_every_tap:
         return means
     return (means * (math.prod(g.size) / divisors(g.axes(), include_pad, override))).to(x.dtype)
+
+
+def pad(input: Tensor, *arguments: Any) -> Tensor | None:
+    windows, (padding_mode,) = split(arguments)
+    g = Geometry(input, windows)
+    sides = [side for end in reversed(g.ends) for side in (g.before[end], g.filled_after[end])]
+    # torch's exporter has no better for the others.
+    if padding_mode not in ("reflect", "replicate") or not (
+        input.is_floating_point() and input.dim() - g.rank in (1, 2)
+    ):
+        return None
+    return g.leave(torch.nn.functional.pad(g.enter(input), sides, padding_mode))
 
 
 def unpool(

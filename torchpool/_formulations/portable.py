@@ -26,6 +26,8 @@ from torchpool._formulations.geometry import (
     widened,
 )
 
+_HALF = 2**32  # An int64 is summed in two halves.
+
 
 def _gather(volumes: Tensor, indices: Tensor, absent: float) -> Tensor:
     """Index -1 reads `absent`."""
@@ -38,11 +40,11 @@ def max_pool(input: Tensor, *arguments: Any) -> Tensor:
     if torch.is_grad_enabled() and input.requires_grad:  # amax would share a tie's gradient out.
         return max_pool_with_taps(input, *arguments)[0]
     best, axes = widened(windows.enter(input)), windows.axes()
-    for end, axis in axes:
-        taps = axis.taps(best, end)
-        best = taps.amin(-1) if minimum else taps.amax(-1)
+    for axis in axes:
+        best = axis.taps(best).amin(0) if minimum else axis.taps(best).amax(0)
+    best = windows.behind(best)
     if windows.mode != "adaptive":
-        is_empty = outer_product([axis.count for _, axis in axes]) == 0
+        is_empty = outer_product([axis.count for axis in axes]) == 0
         best = best.masked_fill(is_empty, loser(input.dtype, minimum))
     return windows.leave(best.to(input.dtype))
 
@@ -55,22 +57,27 @@ def masked_max_pool(input: Tensor, mask: Tensor | None, *arguments: Any) -> tupl
     stated, (minimum,) = split(arguments)
     windows = Geometry(input, stated)
     best = widened(windows.enter(input).detach())
-    volume = math.prod(windows.lengths)
-    index = torch.arange(volume, device=input.device).view(windows.lengths).expand(best.shape)
+    index, volume = _places(best, mask, windows), math.prod(windows.lengths)
     if mask is not None:
         best = torch.where(windows.enter(mask), best, loser(input.dtype, minimum))
-        index = torch.where(windows.enter(mask), index, volume)
     last_nan = torch.where(best != best, index, -1)
     axes = windows.axes()
-    for end, axis in axes:
-        taps = axis.taps(best, end)
-        best = taps.amin(-1) if minimum else taps.amax(-1)
-        index = torch.where(taps == best.unsqueeze(-1), axis.taps(index, end), volume).amin(-1)
-        last_nan = axis.taps(last_nan, end).amax(-1)
-    is_empty = outer_product([axis.count for _, axis in axes]) == 0
-    index = torch.where(last_nan >= 0, last_nan, index)
+    for axis in axes:
+        taps = axis.taps(best)
+        best = taps.amin(0) if minimum else taps.amax(0)
+        index = torch.where(taps == best, axis.taps(index), volume).amin(0)
+        last_nan = axis.taps(last_nan).amax(0)
+    is_empty = outer_product([axis.count for axis in axes]) == 0
+    index = windows.behind(torch.where(last_nan >= 0, last_nan, index))
     index = index.masked_fill(is_empty | (index == volume), -1)
     return _values_and_taps(input, index, windows, loser(input.dtype, minimum))
+
+
+def _places(x: Tensor, mask: Tensor | None, windows: Geometry) -> Tensor:
+    """Each element's flat index, or the volume for an absent one."""
+    volume = math.prod(windows.lengths)
+    index = torch.arange(volume, device=x.device).view(windows.lengths).expand(x.shape)
+    return index if mask is None else torch.where(windows.enter(mask), index, volume)
 
 
 def _values_and_taps(
@@ -80,29 +87,45 @@ def _values_and_taps(
     return windows.leave(values.reshape(index.shape).to(input.dtype)), windows.leave(index)
 
 
+def _unfolded(x: Tensor, windows: Geometry, fill: float) -> Tensor:
+    """As `Axis.taps`, for all the axes, with one dimension for all the taps of a window."""
+    for axis in windows.axes():
+        x = axis.real_taps(x, fill)
+    front = range(2 * windows.rank)
+    x = x.permute(*front[::2], *front[1::2], *range(len(front), x.dim()))
+    return x.flatten(0, windows.rank - 1)
+
+
+def _medians(input: Tensor, mask: Tensor | None, windows: Geometry) -> Tensor:
+    """With the windows in front. Sorts disagree about NaN, so it is added afterwards."""
+    x, highest = windows.enter(present_or_zero(widened(input), mask)), loser(input.dtype, True)
+    is_number = x == x if mask is None else (x == x) & windows.enter(mask)
+    ranked = _unfolded(torch.where(is_number, x, highest), windows, highest).sort(0).values
+    if mask is None and windows.is_unpadded():
+        medians = ranked[(math.prod(windows.size) - 1) // 2]
+    else:
+        count = _unfolded(is_number.to(x.dtype), windows, 0).sum(0, keepdim=True)
+        middle = ((count - 1) / 2).long()
+        medians = ranked.gather(0, middle).masked_fill(count == 0, 0)[0]
+    return medians + _unfolded(torch.where(is_number, 0, x), windows, 0).sum(0)
+
+
 def median_pool(input: Tensor, mask: Tensor | None, *arguments: Any) -> Tensor:
-    return median_pool_with_taps(input, mask, *arguments)[0]
+    if torch.is_grad_enabled() and input.requires_grad:  # A sort would give it to any of a tie.
+        return median_pool_with_taps(input, mask, *arguments)[0]
+    windows = Geometry(input, Windows(*arguments))
+    return windows.leave(windows.behind(_medians(input, mask, windows)).to(input.dtype))
 
 
 def median_pool_with_taps(
     input: Tensor, mask: Tensor | None, *arguments: Any
 ) -> tuple[Tensor, Tensor]:
     windows = Geometry(input, Windows(*arguments))
-    places, is_present = windows.whole_windows()
-
-    def unfolded(tensor: Tensor) -> Tensor:
-        taps = windows.volumes(tensor).index_select(-1, places.flatten())
-        return taps.unflatten(-1, places.shape)
-
-    taps = unfolded(widened(input.detach()))
-    if mask is not None:
-        is_present = is_present & unfolded(mask.expand(input.shape))
-    is_present, volume = is_present.expand(taps.shape), math.prod(windows.lengths)
-    ranked = torch.where(is_present & (taps == taps), taps, loser(input.dtype, True)).sort().values
-    median = ranked.gather(-1, (is_present.sum(-1, keepdim=True) - 1).clamp(min=0) // 2)
-    first = torch.where(is_present & (taps == median), places, volume).amin(-1)
-    last_nan = torch.where(is_present & (taps != taps), places, -1).amax(-1)
-    index = torch.where((last_nan >= 0) | (first == volume), last_nan, first)
+    x, volume = windows.enter(widened(input.detach())), math.prod(windows.lengths)
+    taps, places = _unfolded(x, windows, 0), _unfolded(_places(x, mask, windows), windows, volume)
+    first = torch.where(taps == _medians(input.detach(), mask, windows), places, volume).amin(0)
+    last_nan = torch.where((places < volume) & (taps != taps), places, -1).amax(0)
+    index = windows.behind(torch.where(first == volume, last_nan, first))
     return _values_and_taps(input, index, windows, 0)
 
 
@@ -132,20 +155,29 @@ def gather_taps(input: Tensor, taps: Tensor, *arguments: Any) -> Tensor:
     return pooled.leave(values.reshape(pooled.enter(taps).shape))
 
 
-def _divide(sums: Tensor, by: Any) -> Tensor:
-    if sums.is_floating_point():
-        return sums / by
-    # The ONNX exporter takes a truncating division through float32.
-    floor: Tensor = sums // by
-    return floor + ((floor < 0) & (floor * by != sums)).long()
-
-
-def _sums(x: Tensor, windows: Geometry, axes: list[tuple[int, Axis]]) -> Tensor:
+def _sums(x: Tensor, windows: Geometry, axes: list[Axis]) -> Tensor:
     if windows.reduced:
         return x.sum(windows.reduced, keepdim=True)
-    for end, axis in axes:
-        x = axis.real_taps(x, end).sum(-1)
-    return x
+    for axis in axes:
+        x = axis.real_taps(x).sum(0)
+    return windows.behind(x)
+
+
+def _quotient(dividend: Tensor, by: Any, carried: Any = 0) -> Tensor:
+    """`carried + dividend / by`, truncated. The ONNX exporter would truncate through float32."""
+    floor = dividend // by
+    return carried + floor + ((carried + floor < 0) & (floor * by != dividend)).long()
+
+
+def _long_quotient(high: Tensor, low: Tensor, by: Any) -> Tensor:
+    """Of `high * _HALF + low`, which may not fit.
+
+    An estimate leaves a remainder that does fit, so products that wrap still give it exactly.
+    """
+    whole = _quotient(high, by)
+    fraction = (high - whole * by).float() / by
+    estimate = whole * _HALF + (fraction * _HALF).round().long()
+    return _quotient(high * _HALF + low - estimate * by, by, estimate)
 
 
 def avg_pool(input: Tensor, *arguments: Any) -> Tensor:
@@ -161,7 +193,13 @@ def masked_avg_pool(input: Tensor, mask: Tensor | None, *arguments: Any) -> Tens
         is_absent = windows.enter(~mask)
         is_absent = is_absent.expand(*is_absent.shape[: -windows.rank], *windows.lengths)
         divisor = (divisor - _sums(is_absent.long(), windows, axes)).clamp(min=1)
-    return windows.leave(_divide(_sums(x, windows, axes), divisor).to(input.dtype))
+    if input.dtype == torch.int64:
+        high = x // _HALF
+        halves = _sums(high, windows, axes), _sums(x - high * _HALF, windows, axes)
+        return windows.leave(_long_quotient(*halves, divisor))
+    sums = _sums(x, windows, axes)
+    means = sums / divisor if input.is_floating_point() else _quotient(sums, divisor)
+    return windows.leave(means.to(input.dtype))
 
 
 def var_mean_pool(input: Tensor, mask: Tensor | None, *arguments: Any) -> tuple[Tensor, Tensor]:
@@ -169,23 +207,36 @@ def var_mean_pool(input: Tensor, mask: Tensor | None, *arguments: Any) -> tuple[
     stated, (correction,) = split(arguments)
     windows = Geometry(input, stated)
     x, axes = windows.enter(present_or_zero(widened(input), mask)), windows.axes()
-    count = torch.ones_like(x)
-    if mask is not None:
-        count = present_or_zero(count, windows.enter(mask))
-    pivot, offset, squares = x.detach(), x - x.detach(), torch.zeros_like(x)
-    for end, axis in axes:
-        counts, pivots = axis.real_taps(count, end), axis.taps(pivot, end)
-        count, is_part = counts.sum(-1), counts > 0
-        pivot = torch.where(is_part, pivots, -math.inf).amax(-1)
-        offsets = torch.where(is_part, pivots - pivot.unsqueeze(-1) + axis.taps(offset, end), 0)
-        offset = (counts * offsets).sum(-1) / count.clamp(min=1)
-        deviations = torch.where(is_part, offsets - offset.unsqueeze(-1), 0)
-        squares = (axis.real_taps(squares, end) + counts * deviations**2).sum(-1)
+    count = None if mask is None else present_or_zero(torch.ones_like(x), windows.enter(mask))
+    pivot, offset, mean = x.detach(), x - x.detach(), x
+    variance = offset.detach()  # 0, or NaN for an infinity.
+    for axis in axes:
+        # Without a mask, all the real parts of a window weigh the same.
+        weights = axis.is_real_in(x).to(x.dtype) if count is None else axis.real_taps(count)
+        total, pivots = weights.sum(0), axis.taps(pivot)
+        shares = weights / total.clamp(min=1)
+        is_part = None if mask is None and axis.is_full else weights > 0
+        if count is None:
+            pivot = pivots[0]
+        else:
+            count, pivot = total, torch.where(weights > 0, pivots, -math.inf).amax(0)
+        offsets = present_or_zero(pivots - pivot + axis.taps(offset), is_part)
+        offset = (shares * offsets).sum(0)
+        squares = present_or_zero(axis.taps(variance) + (offsets - offset) ** 2, is_part)
+        variance = (shares * squares).sum(0)
+        mean = (weights * axis.real_taps(mean)).sum(0) / total.clamp(min=1)
+    variance = windows.behind(variance)
+    if correction:
+        n = outer_product([axis.count for axis in axes]) if count is None else windows.behind(count)
+        variance = corrected(variance, n.to(x.dtype), correction)
+    return windows.leave(variance), windows.leave(windows.behind(mean))
+
+
+def corrected(variance: Tensor, count: Tensor, correction: float) -> Tensor:
+    """From the variance that has no correction."""
     has_freedom = count > correction
-    variance = torch.where(
-        has_freedom, squares / torch.where(has_freedom, count - correction, 1), 0
-    )
-    return windows.leave(variance), windows.leave(_sums(x, windows, axes) / count.clamp(min=1))
+    factor = count / torch.where(has_freedom, count - correction, 1)
+    return torch.where(has_freedom, variance * factor, 0)
 
 
 def avg_pool_transpose(values: Tensor, input_size: Sequence[int], *arguments: Any) -> Tensor:
@@ -193,8 +244,8 @@ def avg_pool_transpose(values: Tensor, input_size: Sequence[int], *arguments: An
     windows = Geometry(input_like(values, input_size, stated.dim), stated)
     axes = windows.axes()
     x = widened(windows.enter(values)) / divisors(axes, include_pad, override)
-    for end, axis in axes:
-        terms = torch.where(axis.is_real, x.movedim(end, -1).unsqueeze(-1), 0).flatten(-2)
+    for end, axis in zip(reversed(windows.ends), axes, strict=True):
+        terms = torch.where(axis.is_real, x.movedim(end, -1).unsqueeze(-2), 0).flatten(-2)
         zeros = terms.new_zeros(*terms.shape[:-1], input_size[end])
         x = zeros.scatter_add(-1, axis.positions.flatten().expand_as(terms), terms).movedim(-1, end)
     return windows.leave(x.to(values.dtype))

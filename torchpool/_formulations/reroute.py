@@ -7,12 +7,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from torchpool import _torch_private as torch_private
 from torchpool._arguments.values import check_tensor
 from torchpool._arguments.windows import Arguments, split
 from torchpool._extension import CUDA_ARCHS, C, gpus
-from torchpool._formulations import inductor, onnx, portable, stock
+from torchpool._formulations import inductor, onnx, onnx_masks, portable, stock
 from torchpool._formulations.geometry import Geometry, widened
 
 Pool = Callable[..., Any]
@@ -79,10 +80,16 @@ def for_legacy_onnx(name: str, arguments: Arguments) -> Any:
     return _pool(name, arguments, onnx.legacy_max_pool, onnx.legacy_avg_pool)
 
 
-def _for_onnx(name: str, arguments: Arguments, opset: Any) -> Any:
-    if name == "unpool":
-        return onnx.unpool(*arguments)
-    result = _pool(name, arguments, onnx.max_pool, functools.partial(onnx.avg_pool, opset))
+def _for_onnx(name: str, opset: Any, *arguments: Any) -> Any:
+    if name in ("pad", "unpool"):
+        result = getattr(onnx, name)(*arguments)
+    elif name == "masked_avg_pool":
+        average = functools.partial(_for_onnx, "avg_pool", opset)
+        result = onnx_masks.masked_avg_pool(average, *arguments)
+    elif name in ("masked_max_pool", "var_mean_pool"):
+        result = getattr(onnx_masks, name)(*arguments)
+    else:
+        result = _pool(name, arguments, onnx.max_pool, functools.partial(onnx.avg_pool, opset))
     return getattr(portable, name)(*arguments) if result is None else result
 
 
@@ -95,19 +102,33 @@ def for_inductor(name: str, arguments: Arguments) -> Any:
     return _pool(name, arguments, inductor.max_pool, inductor.avg_pool)
 
 
+def traced_mask(mask: Tensor | None, input_shape: torch.Size) -> Tensor | None:
+    """The same mask, for a gradient's formula that Inductor may be tracing."""
+    if mask is None or is_dynamo_compiling() or C.is_ordinary(mask):
+        return mask
+    if torch_private.calling_compiler() and isinstance(mask, torch_private.functional_types()[1]):
+        return inductor.stored_mask(mask, input_shape)
+    return mask
+
+
 def functionalize(
     name: str, mode: Any, op: Any, types: Any, arguments: Arguments, keywords: Any
 ) -> Any:
     """The operator as compilers and exporters see it last, below autograd, in any grad mode."""
-    compiler = torch_private.calling_compiler()
-    if compiler is not None and isinstance(arguments[0], torch_private.functional_types()[1]):
-        with mode:
-            if compiler.is_onnx:
-                return _for_onnx(name, arguments, compiler.opset)
-            if lacks_kernels(arguments[0]):
-                return without_kernels(name, *arguments)
-            if (result := for_inductor(name, arguments)) is not None:
-                return result
-        # AOTInductor would pass None for an empty list.
-        arguments = tuple([[0] if isinstance(a, list) and not a else a for a in arguments])
-    return mode.__torch_dispatch__(op, types, arguments, keywords)
+    compiler, input = torch_private.calling_compiler(), arguments[0]
+    if compiler is None or not isinstance(input, torch_private.functional_types()[1]):
+        return mode.__torch_dispatch__(op, types, arguments, keywords)
+    with mode:
+        if compiler.is_onnx:
+            return _for_onnx(name, compiler.opset, *arguments)
+        if lacks_kernels(input):
+            return without_kernels(name, *arguments)
+        if (result := for_inductor(name, arguments)) is not None:
+            return result
+    # AOTInductor would pass None for an empty list.
+    stated = tuple([[0] if isinstance(a, list) and not a else a for a in arguments])
+    result = mode.__torch_dispatch__(op, types, stated, keywords)
+    if name != "masked_max_pool" or C.is_differentiated(input):
+        return result
+    with mode:
+        return inductor.with_reduced_values(result, *arguments)

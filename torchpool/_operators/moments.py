@@ -10,7 +10,8 @@ from torch.compiler import is_dynamo_compiling
 
 from torchpool._arguments.windows import Windows, pooled_shape, pooled_size, split
 from torchpool._extension import C
-from torchpool._formulations.geometry import present_or_zero, widened
+from torchpool._formulations.geometry import counts_padding, present_or_zero, widened
+from torchpool._formulations.reroute import traced_mask
 from torchpool._operators import avg_pool, avg_pool_transpose, axes, spanning
 from torchpool._operators.derivative import Derivative, Options
 from torchpool._operators.registration import declare, declare_linear
@@ -55,15 +56,18 @@ def _input_gradient(shares: Tensor, mask: Any, dtype: torch.dtype, windows: Wind
 class MaskedAvgPool(Derivative):
     @staticmethod
     def pull_back(grad: Tensor, input_shape: Size, options: Options, *saved: Any) -> Any:
-        (mask,), (windows, _), wide = saved, split(options), widened(grad)
+        windows, (include_pad, override) = split(options)
+        mask, wide = traced_mask(saved[0], input_shape), widened(grad)
         ones = _ones_where_present(wide, mask, input_shape, windows)
         count = _sums(ones, windows).clamp(min=1)
-        if windows.is_global() and options[-1] is None and is_unwatched(grad, mask):
+        if override is None and not counts_padding(windows, include_pad):
+            scale = wide / count
+        else:  # The average of ones is the count over the divisor, whatever the rule for that.
+            scale = wide * (masked_avg_pool(ones, mask, *options) / count)
+        if windows.is_global() and is_unwatched(grad, mask):
             input = grad.new_empty(()).expand(input_shape)
-            return C.statistic_gradient(input, mask, wide / count, None, None, None, 0, *windows)
-        # The average of ones is the count over the divisor, whatever the rule for that.
-        weight = masked_avg_pool(ones, mask, *options) / count
-        shares = _sums_transpose(wide * weight, input_shape, windows)
+            return C.statistic_gradient(input, mask, scale, None, None, None, 0, *windows)
+        shares = _sums_transpose(scale, input_shape, windows)
         return _input_gradient(shares, mask, grad.dtype, windows)
 
 
@@ -102,8 +106,8 @@ class VarMeanPool(Derivative):
         x, has_freedom = widened(input), count > correction
         if windows.is_global():
             mean = var_mean_pool(input, mask, *options)[1]
-            is_used = has_freedom if mask is None else has_freedom & mask
-            shares = scale * torch.where(is_used, x - mean, 0)
+            mask = traced_mask(mask, input_shape)
+            shares = scale * present_or_zero(torch.where(has_freedom, x - mean, 0), mask)
             shares = shares if shift is None else shares + shift
             return _input_gradient(shares, mask, input.dtype, windows)
         # An element that reaches no variance may be NaN, which a scale of 0 would not remove.
