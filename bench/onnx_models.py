@@ -3,6 +3,7 @@
 import copy
 from argparse import Namespace
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -42,16 +43,22 @@ def _resnet18() -> nn.Module:
     return torchvision.models.resnet18()
 
 
-def _call(model: nn.Module, x: Tensor) -> Call:
+class Exported(NamedTuple):
+    run: Call
+    file_bytes: int
+
+
+def exported(model: nn.Module, *inputs: Tensor) -> Exported:
     import onnxruntime
 
-    proto = torch.onnx.export(model.eval(), (x,), verbose=False).model_proto
+    proto = torch.onnx.export(model.eval(), inputs, verbose=False).model_proto
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads = torch.get_num_threads()
     # An idle session's threads would take the cores from the other's.
     settings.add_session_config_entry("session.force_spinning_stop", "1")
     session = onnxruntime.InferenceSession(proto.SerializeToString(), settings)
-    return lambda: session.run(None, {proto.graph.input[0].name: x.numpy()})
+    feeds = {place.name: t.numpy() for place, t in zip(proto.graph.input, inputs, strict=True)}
+    return Exported(lambda: session.run(None, feeds), proto.ByteSize())
 
 
 def run(options: Namespace) -> Iterator[Row]:
@@ -61,8 +68,8 @@ def run(options: Namespace) -> Iterator[Row]:
     for name, (build, shape) in cases.items():
         if options.filter.search(name):
             stock, x = build(), torch.randn(shape)
-            calls = {"ours": _call(torchpool.convert(copy.deepcopy(stock)), x)}
-            calls["stock"] = _call(stock, x)
+            calls = {"ours": exported(torchpool.convert(copy.deepcopy(stock)), x).run}
+            calls["stock"] = exported(stock, x).run
             torch.testing.assert_close(calls["ours"](), calls["stock"]())
             seconds = compare_programs(calls, options.rounds)
             yield {"name": name, "layout": "ONNX Runtime", "pass": "inference", "seconds": seconds}

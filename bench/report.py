@@ -45,20 +45,23 @@ def mean_ratios(rows: list[Row]) -> dict[str, float]:
     return {name: geometric_mean(values) for name, values in columns.items()}
 
 
+def _sizes(row: Row) -> dict[str, int]:
+    kinds = {kind: row.get(f"{kind}_bytes", {}) for kind in ("saved", "file")}
+    return {f"{name}, {kind} KiB": n for kind, sizes in kinds.items() for name, n in sizes.items()}
+
+
 def _table(rows: list[Row]) -> list[str]:
     means = mean_ratios(rows)
-    savers = list(dict.fromkeys(name for row in rows for name in row.get("saved_bytes", ())))
-    header = ["", f"{next(iter(rows[0]['seconds']))}, us", *means]
-    header += [f"{name}, saved KiB" for name in savers]
+    sized = list(dict.fromkeys(name for row in rows for name in _sizes(row)))
+    header = ["", f"{next(iter(rows[0]['seconds']))}, us", *means, *sized]
     lines = [header, ["---", *["--:"] * (len(header) - 1)]]
     for row in rows:
-        values = ratios(row)
+        values, sizes = ratios(row), _sizes(row)
         cells = [row["name"], f"{next(iter(row['seconds'].values())) * 1e6:.1f}"]
         cells += [f"{values[name]:.2f}" if name in values else "" for name in means]
-        saved = row.get("saved_bytes", {})
-        lines.append(cells + [f"{saved[n] / 1024:.0f}" if n in saved else "" for n in savers])
+        lines.append(cells + [f"{sizes[n] / 1024:.0f}" if n in sizes else "" for n in sized])
     summary = ["geometric mean", "", *(f"{mean:.2f}" for mean in means.values())]
-    lines.append(summary + [""] * len(savers))
+    lines.append(summary + [""] * len(sized))
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     return ["| " + " | ".join(map(str.rjust, line, widths)) + " |" for line in lines]
 
