@@ -1,6 +1,7 @@
 """The public surface, importing, typing and the command lines."""
 
 import compileall
+import dis
 import inspect
 import pydoc
 import re
@@ -167,6 +168,13 @@ def test_an_install_with_only_bytecode(tmp_path):
     code = "import torch, torchpool as t; print(t.__file__, t.nn.MaxPool1d(2)(torch.eye(2)).sum())"
     run = python("-c", code, folder=tmp_path)
     assert run.stdout == f"{copy / '__init__.pyc'} tensor(2.)\n", run.stderr
+
+
+def test_a_bundler_finds_every_compiled_module():
+    """PyInstaller, for one, follows the import statements in the bytecode."""
+    loader = compile((PACKAGE / "_extension" / "__init__.py").read_text(), "", "exec")
+    imported = {op.argval for op in dis.get_instructions(loader) if op.opname == "IMPORT_FROM"}
+    assert {path.name.partition(".")[0] for path in PACKAGE.glob("*.so")} <= imported
 
 
 @pytest.fixture

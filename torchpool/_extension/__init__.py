@@ -5,7 +5,7 @@ import importlib
 import importlib.util
 import warnings
 from pathlib import Path
-from typing import TypedDict
+from typing import TYPE_CHECKING, TypedDict
 
 import torch
 
@@ -22,6 +22,9 @@ if not (_facts := importlib.util.find_spec("torchpool._build")) or (
     )
 
 from torchpool._build import CUDA_ARCHS, TORCH, VERSION
+
+if TYPE_CHECKING:  # A bundler, such as PyInstaller, takes only what an import statement names.
+    from torchpool import _cpu_avx2, _cpu_baseline, _cuda  # type: ignore[attr-defined] # noqa: F401
 
 # torch has no stable C++ ABI: loading under another build can crash instead of failing.
 if str(torch.__version__) != TORCH:
