@@ -44,9 +44,10 @@ def test_a_whole_model(method, change, rank):
     def layer(name, *options):
         return getattr(nn, f"{name}{rank}d")(*options)
 
-    pools = layer("MaxPool", 3, 2, 1), layer("AvgPool", 2, 1), layer("AdaptiveMaxPool", 1)
-    model = nn.Sequential(layer("Conv", 2, 3, 1), nn.ReLU(), *pools, nn.Flatten()).double()
-    x, baseline = (distinct(2, 2, *[6] * rank) for _ in range(2))
+    # Captum loses the rule of a max pooling that comes straight after an activation.
+    first = layer("Conv", 2, 3, 1), layer("MaxPool", 3, 2, 1), layer("AvgPool", 2, 1)
+    model = nn.Sequential(*first, nn.ReLU(), layer("AdaptiveMaxPool", 1), nn.Flatten()).double()
+    x, baseline = (30 * distinct(2, 2, *[6] * rank) for _ in range(2))
     models = change(copy.deepcopy(model)), model
     assert_close(*(method(each).attribute(x, baseline, target=1) for each in models))
 

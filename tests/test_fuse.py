@@ -3,6 +3,7 @@
 import copy
 import pickle
 from functools import partial, wraps
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ from switching import assert_same, kernels_reached, saved_bytes
 from torch import fx, nn
 from torch.autograd import forward_ad
 from torch.autograd.functional import jacobian
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -78,8 +80,9 @@ def test_each_activation_and_pooling(activation, rank, device):
 def test_ties_nan_and_infinities():
     values = torch.tensor([-torch.inf, -1, 0, 0, 1, 1, 6, 7, torch.inf, *[-1] * 5, torch.nan])
     x = values[torch.randint(len(values), (2, 3, 20, 20))]
-    for activation in (nn.ReLU(), nn.LeakyReLU(0.0), nn.Hardtanh(0, 6)):
-        model = nn.Sequential(activation, nn.MaxPool2d(2))
+    activations = nn.ReLU(), nn.LeakyReLU(0.0), nn.Hardtanh(0, 6)
+    for activation, library in product(activations, [nn, torchpool.nn]):
+        model = nn.Sequential(activation, library.MaxPool2d(2))
         actual, expected = (with_gradient(m, x) for m in (fused(model), model))
         assert_same(actual, expected)
 
@@ -139,8 +142,8 @@ def test_saved_activations_of_whole_models(build, shape, gain):
 
 
 class Shifted(nn.ReLU):
-    def forward(self, x):
-        return -super().forward(x)
+    def __call__(self, x):
+        return -super().__call__(x)
 
 
 @pytest.mark.parametrize(
@@ -209,9 +212,13 @@ def test_strides_of_the_gradient(pool, x):
     assert_same(with_gradient(fused(model), x), with_gradient(model, x))
 
 
-def test_indices_are_those_of_the_activated_input(x):
-    model = block(nn.ReLU(), nn.MaxPool2d(2, return_indices=True))
-    assert_same(fused(model)(x), model(x))
+def test_indices_are_those_of_the_activated_input():
+    model = nn.Sequential(nn.ReLU(), nn.MaxPool1d(2, return_indices=True))
+    assert fused(model)(torch.tensor([[-2.0, -1.0]]))[1].item() == 0
+
+
+def test_torchs_padding_may_be_as_long_as_the_kernel_of_another_axis(x):
+    assert_fuses(block(nn.ReLU(), nn.MaxPool2d((1, 3), padding=(0, 1))), x)
 
 
 def test_an_edit_after_fusing_is_obeyed(x):
@@ -228,15 +235,24 @@ def test_an_edit_after_fusing_is_obeyed(x):
     ("owner", "name"),
     [(F, "relu"), (torch, "relu"), (nn.ReLU, "forward"), (F, "max_pool2d"), (torch, "max_pool2d")],
 )
-@pytest.mark.parametrize("disguise", [wraps, lambda _: lambda patch: patch], ids=["wraps", "bare"])
-def test_a_patched_function_is_obeyed(owner, name, disguise, x, monkeypatch):
+@pytest.mark.parametrize("is_wrapped", [False, True])
+def test_a_patched_function_is_obeyed(owner, name, is_wrapped, x, monkeypatch):
     model, original = block(nn.ReLU(), nn.MaxPool2d(2)), getattr(owner, name)
     models = [model, fused(model), fused(fx.symbolic_trace(Calls(GRAPHS["functions"])))]
     models[2].conv = model[0]
-    patch = disguise(original)(lambda *args, **kwargs: original(*args, **kwargs) - 1)
-    monkeypatch.setattr(owner, name, patch)
+
+    def patch(*args, **kwargs):
+        return original(*args, **kwargs) - 1
+
+    patch.__name__ = name
+    monkeypatch.setattr(owner, name, wraps(original)(patch) if is_wrapped else patch)
     assert_same(models[1](x), model(x))
     assert_same(models[2](x), GRAPHS["functions"](None, model[0](x)))
+
+
+def test_so_is_another_of_torchs_functions_in_its_place(x, monkeypatch):
+    monkeypatch.setattr(F, "relu", F.silu)
+    assert_fuses(block(nn.ReLU(), nn.MaxPool2d(2)), x, saves=False)
 
 
 @pytest.mark.parametrize("kind", ["forward", "forward_pre", "full_backward", "full_backward_pre"])
@@ -306,14 +322,16 @@ def test_an_activation_in_place_still_changes_the_callers_tensor(x, requires_gra
         total = model(held).sum() + held.square().sum()
         return held, total, torch.autograd.grad(total, leaf) if requires_grad else ()
 
-    for pool in (nn.MaxPool2d(2), torchpool.nn.MaxPool2d(2)):
-        model = nn.Sequential(nn.ReLU(inplace=True), pool)
+    pools = nn.MaxPool2d(2), torchpool.nn.MaxPool2d(2)
+    for before, pool in product([[], [nn.Identity()]], pools):
+        model = nn.Sequential(*before, nn.ReLU(inplace=True), pool)
         assert_same(run(fused(model)), run(model))
 
 
 @pytest.mark.parametrize("activation", RELUS, ids=str)
-def test_the_result_can_be_changed_in_place(activation, x):
-    assert_fuses(block(activation, nn.MaxPool2d(2), nn.Hardtanh(-0.2, 0.7, inplace=True)), x)
+@pytest.mark.parametrize("library", [nn, torchpool.nn])
+def test_the_result_can_be_changed_in_place(activation, library, x):
+    assert_fuses(block(activation, library.MaxPool2d(2), nn.Hardtanh(-0.2, 0.7, inplace=True)), x)
 
 
 def second_order(model, x):
@@ -385,6 +403,18 @@ def test_a_mode_that_records_calls_sees_the_activation(x):
     assert_same(second(first(x)), model(x))
 
 
+def test_a_dispatch_mode_sees_the_operators_as_written(x):
+    class Recorder(TorchDispatchMode):
+        def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+            names.append(operator.__name__)
+            return operator(*args, **kwargs or {})
+
+    names, model = [], fused(nn.Sequential(nn.ReLU(), nn.MaxPool2d(2)))
+    with Recorder():
+        model(x)
+    assert names == ["relu.default", "max_pool2d_with_indices.default"]
+
+
 def test_a_tensor_subclass_sees_the_activation(x):
     class Noted(torch.Tensor):
         @classmethod
@@ -434,7 +464,7 @@ class Calls(nn.Module):
     def __init__(self, rest):
         super().__init__()
         self.conv, self.rest = nn.Conv2d(2, 3, 1).double(), rest
-        self.relu, self.pool = nn.ReLU(inplace=True), nn.MaxPool2d(2)
+        self.relu, self.plain_relu, self.pool = nn.ReLU(inplace=True), nn.ReLU(), nn.MaxPool2d(2)
 
     def forward(self, x):
         return self.rest(self, self.conv(x))
@@ -450,8 +480,8 @@ def used_twice(self, x):
     return self.pool(x) + x.mean()
 
 
-def changed_in_between(self, x):
-    activated = F.relu(x)
+def changed_in_between(self, x, relu):
+    activated = relu(x)
     return x.neg_().mean() + self.pool(activated)
 
 
@@ -484,7 +514,10 @@ def test_graphs(name, x):
     "rest",
     [
         used_twice,
-        changed_in_between,
+        lambda self, x: changed_in_between(self, x, F.relu),
+        lambda self, x: changed_in_between(self, x + 1, self.plain_relu),
+        lambda self, x: self.pool(activated := F.relu(x)) + activated.mean(),
+        lambda self, x: self.pool(self.relu(torch.flatten(x, 0, 1))) + x.mean(),
         lambda self, x: self.pool(F.leaky_relu(x)),
         lambda self, x: self.pool(self.relu(x)) + x.mean(),
         lambda self, x: self.pool(self.relu(x.view(x.shape))) + x.mean(),

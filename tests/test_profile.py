@@ -13,6 +13,7 @@ import torch.nn.functional as F
 from support import channels_last
 from switching import assert_same, kernels_reached
 from torch import nn
+from torch.autograd.graph import saved_tensors_hooks
 from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader
 
@@ -67,6 +68,22 @@ def test_why_torch_keeps_a_call(call, reason):
     assert str(report).endswith("1.00x")
 
 
+def test_calls_differ_by_their_input_too_and_the_dearest_comes_first(monkeypatch):
+    monkeypatch.setattr(_profile, "time_pool", lambda _, x, __: Seconds(x.numel(), 0.0))
+    report = torchpool.profile(lambda: [F.max_pool1d(torch.ones(n, 2), 2) for n in (4, 8, 6)])
+    assert re.findall(r"\dx2", str(report)) == ["8x2", "6x2", "4x2"]
+
+
+def test_a_call_that_torch_cannot_repeat():
+    x, indices = torch.ones(1, 2, 2), torch.zeros(1, 2, 2, dtype=torch.int64)
+
+    def program():
+        F.max_unpool2d(x, indices, 2)
+        indices.fill_(99)
+
+    assert "it could not be repeated" in str(torchpool.profile(program))
+
+
 def test_what_is_already_on_our_kernels_promises_no_gain():
     model = nn.Sequential(nn.ReLU(), nn.MaxPool2d(2), torchpool.nn.AvgPool2d(2))
     report = str(torchpool.profile(torchpool.fuse(model), torch.randn(2, 3, 8, 8)))
@@ -101,6 +118,40 @@ def test_the_share_and_the_speed_up(ours, runs_backward, ending, monkeypatch):
 
     report = torchpool.profile(program, torch.randn(3, 8, requires_grad=True))
     assert re.search(f"{ending}$", str(report)), report
+
+
+def test_the_time_of_pooling_is_taken_out_once(monkeypatch):
+    """Packing takes a second, and unpacking pools again, as a checkpoint does."""
+    clock = [0.0]
+    monkeypatch.setattr(_profile, "now", lambda device=None: clock[0])
+    monkeypatch.setattr(_profile, "time_pool", lambda *_: Seconds(0.5, 0.5))
+
+    def pool(x):
+        def pack(tensor):
+            clock[0] += 1
+            return tensor.detach()
+
+        def unpack(tensor):
+            with torch.enable_grad(), saved_tensors_hooks(pack, lambda tensor: tensor):
+                F.avg_pool2d(x, 1)
+            return tensor
+
+        with saved_tensors_hooks(pack, unpack):
+            return F.avg_pool2d(x, 2)
+
+    def program(x):
+        clock[0] += 10
+        pool(x).sum().backward()
+
+    report = torchpool.profile(program, torch.ones(1, 2, 2, requires_grad=True))
+    assert clock == [12] and "of the call's 11500.0 ms" in str(report)
+
+
+def test_a_graph_that_outlives_it_keeps_no_hook(monkeypatch):
+    outputs, x = [], torch.ones(1, 2, 2, requires_grad=True)
+    torchpool.profile(lambda: outputs.append(F.max_pool2d(x, 2)))
+    monkeypatch.setattr(_profile, "now", None)
+    outputs[0].backward()
 
 
 @pytest.mark.parametrize("is_enabled", [False, True])

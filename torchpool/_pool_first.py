@@ -58,6 +58,7 @@ _LIBRARIES = {
     "aten": torch.ops.aten,
     "P": torchpool.functional,
 }
+_SCOPES = [vars(library) for library in (nn.functional, torch, Tensor, torchpool.functional)]
 _CHANNELS_LAST = {("2d", 4): torch.channels_last, ("3d", 5): torch.channels_last_3d}
 
 
@@ -88,13 +89,11 @@ def is_pair(first: Step | None, second: Step | None) -> bool:
     return _kind(first) == "relu" and "max_pool" in _kind(second)
 
 
-def _is_patched(owner: object, name: str) -> bool:
+def _is_patched(function: object, name: str) -> bool:
     """As guided backpropagation patches F.relu, perhaps before torchpool was imported."""
-    function = getattr(owner, name, None)
-    package = getattr(function, "__module__", "torch").partition(".")[0]
-    return function is not None and (
-        package not in ("torch", "torchpool")
-        or getattr(function, "__name__", None) != name
+    return (
+        getattr(function, "__name__", None) != name
+        or str(function.__module__).partition(".")[0] not in ("torch", "torchpool")
         or hasattr(function, "__wrapped__")
     )
 
@@ -104,7 +103,7 @@ def is_watched(layer: nn.Module) -> bool:
     return (
         torch_private.has_hooks_or_is_compiled(layer)
         or "forward" in vars(layer)
-        or _is_patched(type(layer), "forward")
+        or _is_patched(type(layer).forward, "forward")
     )
 
 
@@ -132,8 +131,9 @@ def _is_stock(step: Step) -> bool:
     """Whether it does what its name says, and nothing else."""
     if isinstance(step, nn.Module) and is_watched(step):
         return False
-    kind, owners = _kind(step), (nn.functional, torch, Tensor, torchpool.functional)
-    return not any(_is_patched(owner, name) for owner in owners for name in (kind, f"{kind}_"))
+    kind = _kind(step)
+    names = (kind, "relu_") if kind == "relu" else (kind,)
+    return not any(_is_patched(scope[n], n) for n in names for scope in _SCOPES if n in scope)
 
 
 def _is_ours(step: Step) -> bool:
@@ -196,8 +196,6 @@ def _commutes(input: Tensor, activation: Step, pool: Step, is_private: bool) -> 
         # Whoever else holds the input expects a ReLU in place to change it.
         and (is_private or not _options(activation).get("inplace"))
         and _gives_only_inputs(pool)
-        and input.is_floating_point()
-        and input.numel() > 0
         and _keeps_strides(input, pool)
     )
 
