@@ -46,9 +46,11 @@ def _is_cheaper_fused(g: Geometry) -> bool:
 
 
 def _may_be_channels_last(g: Geometry) -> bool:
+    return g.innermost is not None or may_change_layouts()
+
+
+def may_change_layouts() -> bool:
     """Inductor moves tensors to channels-last for the sake of convolutions."""
-    if g.innermost is not None:
-        return True
     graph, convolution = torch_private.graph_being_traced(), torch.ops.aten.convolution.default
     return graph is None or bool(graph.find_nodes(op="call_function", target=convolution))
 

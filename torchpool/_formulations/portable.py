@@ -222,7 +222,8 @@ def var_mean_pool(input: Tensor, mask: Tensor | None, *arguments: Any) -> tuple[
             count, pivot = total, torch.where(weights > 0, pivots, -math.inf).amax(0)
         offsets = present_or_zero(pivots - pivot + axis.taps(offset), is_part)
         offset = (shares * offsets).sum(0)
-        squares = present_or_zero(axis.taps(variance) + (offsets - offset) ** 2, is_part)
+        deviations = offsets - offset
+        squares = present_or_zero(axis.taps(variance) + deviations * deviations, is_part)
         variance = (shares * squares).sum(0)
         mean = (weights * axis.real_taps(mean)).sum(0) / total.clamp(min=1)
     variance = windows.behind(variance)

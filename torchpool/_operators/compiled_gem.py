@@ -17,7 +17,8 @@ from torch.autograd import forward_ad
 from torchpool import _torch_private as torch_private
 from torchpool._arguments.windows import Windows
 from torchpool._extension import C
-from torchpool._formulations.geometry import are_static, widened
+from torchpool._formulations.geometry import are_static, dense, widened
+from torchpool._formulations.inductor import may_change_layouts
 from torchpool._operators import power_mean
 
 
@@ -66,6 +67,8 @@ def _for_inductor(input: Tensor, p: float, eps: float, dim: int, rank: int) -> T
 
     if not are_static(input.shape):  # A branch cannot refer to dynamic sizes.
         return power_mean.mean(input, None, p, eps, _windows(dim, rank))
+    if input.dim() == 4 and dim == 2 and may_change_layouts():
+        input = dense(input, 1)  # A branch fixes the layout of its operands.
     moment = (widened(input).clamp(min=eps) ** p).mean(list(range(dim, dim + rank)), keepdim=True)
     plain = (moment.log() / p).exp()
     [mean] = torch.ops.higher_order.cond(plain.sum() < math.inf, keep, by_ratios, (input, plain))

@@ -4,6 +4,7 @@ As in csrc/power_mean.h, only ratios of elements are raised to the power, so not
 """
 
 # mypy: no-warn-return-any
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -28,8 +29,9 @@ def mean(input: Tensor, mask: Tensor | None, p: Any, eps: float, windows: Window
     x, has_power = _elements(input, mask, eps)
     limits, p = torch.finfo(x.dtype), _exponent(p, x)
     top = extreme(x.detach(), None, (*windows, False)).clamp(limits.tiny, limits.max)
-    if not isinstance(p, Tensor) and p == int(p):  # Compilers multiply instead.
-        powers = (x / top) ** p
+    if not isinstance(p, Tensor) and p == int(p):
+        ratios = x / top  # ONNX Runtime's Pow is slower than a few products.
+        powers = functools.reduce(torch.mul, [ratios] * int(p)) if p <= 4 else ratios**p
     else:
         logs = _log_ratios(x, has_power, top)
         scaled = _spread(p, logs) * logs
