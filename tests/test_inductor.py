@@ -62,6 +62,17 @@ def test_what_inductor_is_given_equals_the_kernels(rank, monkeypatch):
     assert len(comparison.fused) == 5
 
 
+@pytest.mark.parametrize("rank", RANKS)
+def test_masked_averages_that_inductor_is_given_equal_the_kernels(rank, monkeypatch):
+    monkeypatch.setattr(inductor, "_fuses_mask", lambda input, g: True)  # As on a GPU.
+    x = sample((2, 3, *(4, 6, 9)[-rank:]), torch.float64)
+    mask = torch.rand(x[:, :1].shape) < 0.4
+    with CompareWithKernels() as comparison:
+        for pool in ordinary_calls(rank, 100):
+            pool(x.masked_fill(~mask, math.nan), mask=mask)
+    assert "masked_avg_pool" in comparison.fused
+
+
 def operators_left(model, x, trains=True):
     """Ours in the graphs that Inductor would generate code for."""
     names = set()

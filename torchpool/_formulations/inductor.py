@@ -17,9 +17,18 @@ import torch
 from torch import Tensor
 
 from torchpool import _torch_private as torch_private
-from torchpool._arguments.windows import split
+from torchpool._arguments.windows import pooled_shape, split
 from torchpool._formulations import stock
-from torchpool._formulations.geometry import Geometry, are_static, dense, input_like, loser, widened
+from torchpool._formulations.geometry import (
+    Geometry,
+    are_static,
+    counts_padding,
+    dense,
+    input_like,
+    loser,
+    present_or_zero,
+    widened,
+)
 
 # Inductor unrolls windows up to this size. Past it, it has slow loops or calls ATen.
 _MOST_TAPS = 25
@@ -56,7 +65,7 @@ def may_change_layouts() -> bool:
 
 
 def _lacks_vectors(x: Tensor, g: Geometry) -> bool:
-    """Inductor's CPU code for taps and gradients has vectors only across the windows' channels."""
+    """Inductor's CPU code for taps and gradients has vectors only along the channels."""
     return x.is_cpu and g.dims[-1] == x.dim() - 1 and not _may_be_channels_last(g)
 
 
@@ -65,6 +74,13 @@ def _fuses_taps(x: Tensor, g: Geometry) -> bool:
         return False
     # With taps, even a change of layout is cheaper than Inductor's slow code.
     return not _is_slow_fused(g) and set(g.dilation) == {1} and stock.takes(x, g)
+
+
+def _fuses_mask(input: Tensor, g: Geometry) -> bool:
+    """Our CPU kernels are faster, unless they need a copy, or a reduction has its channels last."""
+    if not input.is_cpu or (input.dim() == 4 and may_change_layouts()):
+        return True
+    return bool(g.reduced) and (g.innermost is not None or g.dims[-1] < input.dim() - 1)
 
 
 def _along(vector: Tensor, end: int) -> Tensor:
@@ -99,9 +115,10 @@ def _max_pool_with_taps(x: Tensor, g: Geometry, minimum: bool) -> tuple[Tensor, 
 def with_reduced_values(result: Any, input: Tensor, mask: Tensor, *arguments: Any) -> Any:
     """The `result` of a masked maximum, with values that need our kernel no more."""
     windows, (minimum,) = split(arguments)
-    if not windows.is_global() or not input.is_floating_point():
+    g = Geometry(input, windows)
+    if not windows.is_global() or not input.is_floating_point() or not _fuses_mask(input, g):
         return result
-    g, x = Geometry(input, windows), torch.where(mask, input, loser(input.dtype, minimum))
+    x = torch.where(mask, input, loser(input.dtype, minimum))
     values = (x.amin if minimum else x.amax)(g.dims, keepdim=True)
     return dense(values, g.innermost), result[1]
 
@@ -147,6 +164,20 @@ def avg_pool(x: Tensor, g: Geometry, include_pad: bool, override: int | None) ->
     return stock.avg_pool(x, g, include_pad, override) if _fuses_average(x, g, override) else None
 
 
+def masked_avg_pool(input: Tensor, mask: Tensor, *arguments: Any) -> Any:
+    """The average of the present elements, over that of the mask."""
+    windows, (include_pad, override) = split(arguments)
+    g = Geometry(input, windows)
+    if override is not None or counts_padding(windows, include_pad):
+        return None
+    if not _fuses_mask(input, g) or not _fuses_average(g.enter(input), g, None):
+        return None
+    x = present_or_zero(widened(input), mask)
+    ones = mask.expand(pooled_shape(input.shape, windows, mask.shape)).to(x.dtype)
+    means, share = [stock.avg_pool(g.enter(tensor), g, False, None) for tensor in (x, ones)]
+    return g.leave((means / torch.where(share > 0, share, 1)).to(input.dtype))
+
+
 def avg_pool_transpose(values: Tensor, input_size: Sequence[int], *arguments: Any) -> Any:
     windows, (include_pad, override) = split(arguments)
     input = input_like(values, input_size, windows.dim)
@@ -157,16 +188,16 @@ def avg_pool_transpose(values: Tensor, input_size: Sequence[int], *arguments: An
         return g.leave((grad / count).expand(x.shape))
     if _lacks_vectors(x, g):
         return None
-    counts_padding, is_ceil = include_pad and any(g.before), g.mode == "ceil"
+    counts_pad, is_ceil = include_pad and any(g.before), g.mode == "ceil"
     # Inductor's gradient would count the overhang too.
-    if not _fuses_average(x, g, override) or (counts_padding and is_ceil and not override):
+    if not _fuses_average(x, g, override) or (counts_pad and is_ceil and not override):
         return None
     window = [list(g.size), list(g.stride), list(g.before)]
     if g.rank == 1:
         grad, x = grad.unsqueeze(-2), x.unsqueeze(-2)
         window = [[1, *g.size], [1, *g.stride], [0, *g.before]]
     backward = getattr(torch.ops.aten, f"avg_pool{max(g.rank, 2)}d_backward")
-    result = backward(grad, x, *window, is_ceil, counts_padding, override)
+    result = backward(grad, x, *window, is_ceil, counts_pad, override)
     return g.leave(result.squeeze(-2) if g.rank == 1 else result)
 
 

@@ -86,7 +86,7 @@ def masked_max_pool(input: Tensor, mask: Tensor, *arguments: Any) -> Results | N
 
     x = widened(input)
     quick = extreme(x + torch.where(mask, 0, x.new_full((), worst)))
-    check = x.sum(dims) * 0  # NaN for an infinity too.
+    check = x.sum(-1) * 0  # NaN for an infinity too.
     [values] = _unless_nan(check, (quick,), exact, x, mask)
     return values.to(input.dtype), portable.masked_max_pool(input, mask, *arguments)[1]
 

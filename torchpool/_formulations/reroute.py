@@ -95,7 +95,7 @@ def _for_onnx(name: str, opset: Any, *arguments: Any) -> Any:
 
 def for_inductor(name: str, arguments: Arguments) -> Any:
     """The result from operators that Inductor fuses, or None if our kernel keeps the call."""
-    if name in ("scatter_taps", "avg_pool_transpose"):
+    if name in ("scatter_taps", "masked_avg_pool", "avg_pool_transpose"):
         return getattr(inductor, name)(*arguments)
     if name == "dilate" and arguments[0].dim() == 0:
         return arguments[0].clone()
