@@ -7,6 +7,7 @@ from pathlib import Path
 
 import torch
 from setuptools import Extension, setup
+from setuptools.errors import CCompilerError
 from torch.utils.cpp_extension import CppExtension, CUDAExtension
 
 from build_support import OLDEST_TORCH, SUPPORTED_TORCH, backend, cpu, cuda
@@ -37,19 +38,38 @@ def extension(name: str, sources: list[str], flags: list[str]) -> Extension:
 
 
 def cuda_extension() -> Extension:
-    return CUDAExtension(
+    module = CUDAExtension(
         "torchpool._cuda",
         files("cuda/*.cu", "cuda/*.cpp"),
         include_dirs=[str(CSRC.resolve())],
         extra_compile_args={
             "cxx": [*FLAGS, "-O2", *CXXFLAGS],
             # -O is for the launch code; device code is always optimised.
-            "nvcc": ["-O1", "-Xcompiler=-fvisibility=hidden", "-Xfatbin=-compress-all"],
+            "nvcc": [
+                *("-O1", "-Xcompiler=-fvisibility=hidden", "-Xfatbin=-compress-all"),
+                *cuda.arch_flags(CUDA_ARCHS),
+            ],
         },
     )
+    module.libraries[module.libraries.index("cudart")] = cuda.runtime_library()
+    return module
 
 
 class Build(ParallelBuild):
+    cuda_archs, why_no_cuda = CUDA_ARCHS, WHY_NO_CUDA
+
+    def build_extensions(self) -> None:
+        """Only the real code can show whether a toolkit compiles and links it."""
+        try:
+            super().build_extensions()
+        except (CCompilerError, RuntimeError) as error:
+            if not self.cuda_archs:
+                raise
+            reason = f"the CUDA build for {', '.join(self.cuda_archs)} failed ({error})"
+            self.cuda_archs, self.why_no_cuda = cuda.go_without(reason)
+            self.extensions[:] = [e for e in self.extensions if e.name != "torchpool._cuda"]
+            super().build_extensions()
+
     def run(self) -> None:
         super().run()
         facts = Path(self.get_ext_fullpath("torchpool._C")).with_name("_build.py")
@@ -57,8 +77,8 @@ class Build(ParallelBuild):
             '"""What this build was made with. Written by setup.py."""\n\n'
             f'VERSION: str = "{self.distribution.get_version()}"\n'
             f'TORCH: str = "{TORCH}"\n'
-            f"CUDA_ARCHS: list[str] = {CUDA_ARCHS}\n"
-            f"WHY_NO_CUDA: str = {WHY_NO_CUDA!r}\n"
+            f"CUDA_ARCHS: list[str] = {self.cuda_archs}\n"
+            f"WHY_NO_CUDA: str = {self.why_no_cuda!r}\n"
         )
 
 
@@ -82,6 +102,7 @@ setup(
         *([cuda_extension()] if CUDA_ARCHS else []),
         *map(cpu_extension, cpu.INSTRUCTION_SETS),
     ],
+    license="Apache-2.0",  # No spelling in pyproject.toml suits both old and new setuptools.
     install_requires=backend.INSTALL_REQUIRES,
     cmdclass={"build_ext": Build},
 )

@@ -9,8 +9,11 @@ from pathlib import Path
 import torch
 from torch.utils import cpp_extension
 
-# Code for 8.0 also runs on 8.6 and 8.9, and newer GPUs compile the PTX when they first load it.
-COMMON_ARCHS = ["7.5", "8.0", "9.0+PTX"]
+# With no GPU in sight the code is compiled once, which takes most of the time, to the PTX of the
+# first of these. It is then assembled for each. Code for 8.0 also runs on 8.6 and 8.9, and any
+# newer GPU can assemble the PTX when it first loads it.
+COMMON_GPUS = [(8, 0), (9, 0), (12, 0)]
+OLDEST_GPU = (7, 0)  # For __grid_constant__.
 
 
 class Unavailable(Exception):
@@ -56,20 +59,53 @@ def capabilities(names: list[str]) -> list[tuple[int, int]]:
     return [divmod(int(number), 10) for number in re.findall(r"sm_(\d+)", " ".join(names))]
 
 
-def default_archs(nvcc: Path) -> list[str]:
-    """Those of the visible GPUs, or else the common ones.
+def known_gpus(nvcc: Path) -> list[tuple[int, int]]:
+    return capabilities(run_nvcc(nvcc, "--list-gpu-code").split())
 
-    A GPU that torch or nvcc does not know yet is left to the PTX of the newest that both do.
-    """
-    known = capabilities(run_nvcc(nvcc, "--list-gpu-code").split())
-    chosen = set()
+
+def visible_archs(nvcc: Path) -> list[str]:
+    """A GPU that torch or nvcc does not know yet is left to the PTX of the newest that both do."""
+    known, chosen = known_gpus(nvcc), set()
+    newest = max(capabilities(torch.cuda.get_arch_list()))
     for index in range(torch.cuda.device_count()):
-        newest = max(capabilities(torch.cuda.get_arch_list()))
         limit = min(torch.cuda.get_device_capability(index), newest)
-        if usable := [capability for capability in known if capability <= limit]:
+        if usable := [capability for capability in known if OLDEST_GPU <= capability <= limit]:
             chosen.add(max(usable))
+    if not chosen:
+        raise Unavailable(f"every visible GPU is too old for torchpool's kernels or for {nvcc}")
     archs = [f"{major}.{minor}" for major, minor in sorted(chosen)]
-    return [*archs[:-1], f"{archs[-1]}+PTX"] if archs else COMMON_ARCHS
+    return [*archs[:-1], f"{archs[-1]}+PTX"]
+
+
+def choose_archs(nvcc: Path) -> list[str]:
+    if not os.environ.get("TORCH_CUDA_ARCH_LIST"):
+        if torch.cuda.device_count() == 0:
+            common = [f"{a}{b}" for a, b in COMMON_GPUS if (a, b) in known_gpus(nvcc)]
+            return [f"compute_{common[0]}", *(f"sm_{number}" for number in common)]
+        os.environ["TORCH_CUDA_ARCH_LIST"] = ";".join(visible_archs(nvcc))
+    try:
+        return [flag.rpartition("=")[2] for flag in cpp_extension._get_cuda_arch_flags()]
+    except ValueError as error:
+        raise Unavailable(f"torch refuses TORCH_CUDA_ARCH_LIST ({error})") from None
+
+
+def arch_flags(archs: list[str]) -> list[str]:
+    """Those of the common GPUs. torch's builder writes the others."""
+    if os.environ.get("TORCH_CUDA_ARCH_LIST"):
+        return []
+    return [f"-gencode=arch={archs[0]},code={arch}" for arch in archs]
+
+
+def runtime_library() -> str:
+    """By its versioned name, since pip's toolkit has no libcudart.so."""
+    return f":libcudart.so.{str(torch.version.cuda).partition('.')[0]}"
+
+
+def go_without(reason: str) -> tuple[list[str], str]:
+    if os.environ.get("TORCHPOOL_CUDA") == "1":
+        sys.exit(f"TORCHPOOL_CUDA=1, but {reason}")
+    print(f"torchpool: building for the CPU only, because {reason}", file=sys.stderr)
+    return [], reason
 
 
 def configure() -> tuple[list[str], str]:
@@ -82,11 +118,6 @@ def configure() -> tuple[list[str], str]:
     try:
         nvcc = find_nvcc()
         cpp_extension.CUDA_HOME = str(toolkit_of(nvcc))
-        if not os.environ.get("TORCH_CUDA_ARCH_LIST"):
-            os.environ["TORCH_CUDA_ARCH_LIST"] = ";".join(default_archs(nvcc))
+        return choose_archs(nvcc), ""
     except Unavailable as reason:
-        if setting == "1":
-            sys.exit(f"TORCHPOOL_CUDA=1, but {reason}")
-        print(f"torchpool: building for the CPU only, because {reason}", file=sys.stderr)
-        return [], str(reason)
-    return [flag.rpartition("=")[2] for flag in cpp_extension._get_cuda_arch_flags()], ""
+        return go_without(str(reason))

@@ -1,11 +1,14 @@
 """Compiles the sources of all extensions from one queue, then links each extension."""
 
 import os
+import re
+import subprocess
 import sys
 from concurrent.futures import Future, ThreadPoolExecutor
 
 import torch
 from setuptools import Extension
+from setuptools.errors import CompileError
 from torch.utils.cpp_extension import BuildExtension
 
 # Not pip's temporary folder, so that a second build finds the first one's objects.
@@ -24,6 +27,13 @@ def job_count() -> int:
 def parts_of(extension: Extension) -> list[Extension]:
     """An extension's `shared` part is compiled once, for all that have it."""
     return [extension, extension.shared] if hasattr(extension, "shared") else [extension]
+
+
+def first_error(folder: str) -> str:
+    """torch's builder only prints it, and installers hide the output of a build that goes on."""
+    output = subprocess.run(["ninja"], cwd=folder, capture_output=True, text=True).stdout
+    found = re.search(r"\b(?:error|fatal) *: *(.*)", output)
+    return found[1] if found else "see the output of pip install -v"
 
 
 class ParallelBuild(BuildExtension):
@@ -48,13 +58,17 @@ class ParallelBuild(BuildExtension):
 
     def compile(self, extension: Extension, source: str) -> list[str]:
         """ninja skips this if the source, its headers and the flags are as they were."""
-        return self.compiler.compile(
-            [source],
-            # The CPU back ends share their sources, and no two runs of ninja can share a folder.
-            output_dir=f"{OBJECTS}/{extension.name}/{source.replace('/', '-')}",
-            include_dirs=extension.include_dirs,
-            extra_postargs=extension.extra_compile_args,
-        )
+        # The CPU back ends share their sources, and no two runs of ninja can share a folder.
+        folder = f"{OBJECTS}/{extension.name}/{source.replace('/', '-')}"
+        try:
+            return self.compiler.compile(
+                [source],
+                output_dir=folder,
+                include_dirs=extension.include_dirs,
+                extra_postargs=extension.extra_compile_args,
+            )
+        except RuntimeError as error:  # From ninja.
+            raise CompileError(f"{source} did not compile: {first_error(folder)}") from error
 
     def link(self, extension: Extension) -> None:
         jobs = [job for part in parts_of(extension) for job in self.compiled[part.name]]

@@ -3,6 +3,7 @@
 import importlib
 import os
 import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -37,7 +38,7 @@ def use_nvcc(folder, version="13.0", status=0):
     nvcc.write_text(
         "#!/bin/sh\n"
         f'[ "$1" = --version ] && echo "release {version}, V{version}.1" && exit\n'
-        '[ "$1" = --list-gpu-code ] && printf "sm_%s\\n" 75 80 86 89 90 110 && exit\n'
+        '[ "$1" = --list-gpu-code ] && printf "sm_%s\\n" 61 75 80 86 89 90 110 && exit\n'
         f"echo '#$ _HERE_=/real/toolkit/bin' >&2; exit {status}\n"
     )
     nvcc.chmod(0o755)
@@ -46,7 +47,9 @@ def use_nvcc(folder, version="13.0", status=0):
 
 def test_cuda_is_built_without_a_gpu(cuda, tmp_path):
     use_nvcc(tmp_path, "13.1")
-    assert sorted(cuda.configure()[0]) == ["compute_90", "sm_75", "sm_80", "sm_90"]
+    archs, _ = cuda.configure()
+    assert archs == ["compute_80", "sm_80", "sm_90"]  # This nvcc does not know sm_120.
+    assert cuda.arch_flags(archs) == [f"-gencode=arch=compute_80,code={arch}" for arch in archs]
     assert cpp_extension.CUDA_HOME == "/real/toolkit"
 
 
@@ -57,7 +60,8 @@ def test_cuda_is_built_without_a_gpu(cuda, tmp_path):
         ([(8, 9), (7, 5)], "sm_120", "compute_89 sm_75 sm_89"),
         ([(10, 0)], "sm_120", "compute_90 sm_90"),  # Too new for nvcc,
         ([(11, 0)], "sm_90a", "compute_90 sm_90"),  # or for torch.
-        ([(7, 0), (8, 6)], "sm_120", "compute_86 sm_86"),  # Too old for nvcc.
+        ([(7, 0), (8, 6)], "sm_120", "compute_86 sm_86"),  # Too old for nvcc,
+        ([(6, 1), (8, 0)], "sm_120", "compute_80 sm_80"),  # or for our kernels.
     ],
 )
 def test_visible_gpus_alone_get_code(cuda, tmp_path, monkeypatch, gpus, torch_knows, expected):
@@ -72,6 +76,7 @@ def test_the_arch_list_is_honoured(cuda, tmp_path):
     use_nvcc(tmp_path)
     os.environ["TORCH_CUDA_ARCH_LIST"] = "8.9"
     assert cuda.configure() == (["sm_89"], "")
+    assert cuda.arch_flags(["sm_89"]) == []
 
 
 def test_cuda_can_be_turned_off(cuda, tmp_path):
@@ -91,6 +96,7 @@ def test_cuda_can_be_turned_off(cuda, tmp_path):
         (lambda folder: setattr(cpp_extension, "CUDA_HOME", str(folder)), "cannot be run"),
         (lambda folder: use_nvcc(folder, "12.4"), "12.4, but torch was built with CUDA 13.0"),
         (lambda folder: use_nvcc(folder, status=1), "does not work"),
+        (lambda folder: use_nvcc(folder) or os.environ.update(TORCH_CUDA_ARCH_LIST="1"), "refuses"),
     ],
 )
 def test_without_a_toolkit_the_build_says_why(cuda, tmp_path, capsys, spoil, reason):
@@ -147,6 +153,53 @@ def test_extensions_share_the_jobs_and_get_the_flags(checkout):
     (checkout / "csrc" / "cpu" / "select.cpp").touch()
     [start, _end] = build()
     assert "cpu/select.cpp" in start
+
+
+FAILING_NVCC = """#!/bin/sh
+[ "$1" = --version ] && echo "Cuda compilation tools, release {version}, V{version}.1" && exit
+case "$*" in *--verbose*) echo "#$ _HERE_=$(dirname "$0")"; exit;; esac
+case "$*" in *{source}*) echo "x.cu(9): error: no __grid_constant__ here"; exit 1;; esac
+while [ "$1" != -o ]; do shift; done
+touch "$2"
+"""
+
+
+@pytest.mark.skipif(not cpp_extension.is_ninja_available(), reason="needs ninja")
+@pytest.mark.skipif(torch.version.cuda is None, reason="needs a CUDA build of torch")
+@pytest.mark.parametrize(
+    ("source", "reason"),
+    [("dilate.cu", "dilate.cu did not compile: no __grid_constant__ here"), ("nothing", "g++")],
+    ids=["compile", "link"],
+)
+def test_a_toolkit_that_fails_on_the_real_code_leaves_a_cpu_build(checkout, source, reason):
+    compiler, nvcc = checkout / "g++", checkout / "toolkit" / "bin" / "nvcc"
+    nvcc.parent.mkdir(parents=True)
+    nvcc.write_text(FAILING_NVCC.format(version=torch.version.cuda, source=source))
+    no_runtime = '#!/bin/sh\ncase "$*" in *libcudart*) exit 1;; esac\n'
+    compiler.write_text(no_runtime + COMPILER)
+    for program in (compiler, nvcc):
+        program.chmod(0o755)
+    settings = {"CUDA_HOME": str(nvcc.parents[1]), "TORCH_CUDA_ARCH_LIST": "9.0", "MAX_JOBS": "2"}
+    settings |= {
+        "CXX": str(compiler),
+        "TORCH_NO_COMPILER_WRAPPER": "1",
+        "LOG": str(checkout / "log"),
+    }
+
+    def build(setting):
+        command = [sys.executable, "setup.py", "build_ext", "--inplace"]
+        environment = os.environ | settings | {"TORCHPOOL_CUDA": setting}
+        return subprocess.run(
+            command, cwd=checkout, env=environment, capture_output=True, text=True
+        )
+
+    run = build("")
+    assert run.returncode == 0, run.stderr
+    facts = runpy.run_path(checkout / "torchpool" / "_build.py")
+    assert facts["CUDA_ARCHS"] == []
+    assert reason in facts["WHY_NO_CUDA"]
+    assert facts["WHY_NO_CUDA"] in run.stderr
+    assert build("1").returncode != 0
 
 
 def test_the_sdist_holds_every_source_and_nothing_built(checkout, tmp_path):
