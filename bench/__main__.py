@@ -19,6 +19,7 @@ from bench import (
     awkward,
     cliffs,
     compiled,
+    enabled_layers,
     models,
     onnx_models,
     other_ops,
@@ -67,6 +68,7 @@ SUITES = {
     "recipes": recipes.run,
     "models": partial(models.run, programs.networks),
     "losses": partial(models.run, programs.losses),
+    "enabled": enabled_layers.run,
     "switch": switch_cost.run,
     "compiled": compiled.run,
     "onnx": onnx_models.run,
@@ -76,7 +78,7 @@ SUMMARIES = {"sweep": sweep.summary, "cliffs": cliffs.summary}
 
 # The options that a suite has no use for.
 UNSUPPORTED = {
-    **dict.fromkeys(["windows", "threads", "sizes", "tiny", "switch"], ("peers",)),
+    **dict.fromkeys(["windows", "threads", "sizes", "tiny", "enabled", "switch"], ("peers",)),
     "builds": ("peers", "device"),
     **dict.fromkeys(["others", "sweep", "awkward", "cliffs"], ("peers", "dtype", "device")),
     **dict.fromkeys(["models", "losses", "compiled"], ("peers", "dtype")),

@@ -63,6 +63,24 @@ def box_ssim(image: Tensor) -> Tensor:
     return 1 - similarity / ((squares + 1e-4) * (xx + yy - squares + 9e-4))
 
 
+def soft_skeleton(image: Tensor, steps: int = 5) -> Tensor:
+    """Of the clDice loss: what an opening removes, gathered over repeated erosions."""
+
+    def eroded(x: Tensor) -> Tensor:
+        down, across = (-F.max_pool2d(-x, (1 + 2 * h, 3 - 2 * h), 1, (h, 1 - h)) for h in (1, 0))
+        return down.minimum(across)
+
+    def ridges(x: Tensor) -> Tensor:
+        return (x - F.max_pool2d(eroded(x), 3, 1, 1)).relu()
+
+    skeleton = ridges(image)
+    for _ in range(steps):
+        image = eroded(image)
+        found = ridges(image)
+        skeleton = skeleton + (found - skeleton * found).relu()
+    return skeleton
+
+
 def open_and_close(image: Tensor) -> Tensor:
     """Grey-scale morphology with a 7x7 square."""
     for sign in (-1, 1, 1, -1):
@@ -98,10 +116,8 @@ def networks() -> list[Program]:
 
 def losses() -> list[Program]:
     """And post-processing, which has no backward pass."""
-    from monai.losses.cldice import soft_skel
-
     return [
-        Program("soft skeleton", lambda: lambda x: soft_skel(x, 5), [2, 2, 256, 256]),
+        Program("soft skeleton", lambda: soft_skeleton, [2, 2, 256, 256]),
         Program("box SSIM", lambda: box_ssim, [4, 3, 192, 640]),
         Program("SuperPoint NMS", lambda: superpoint_nms, [2, 1, 480, 640], has_backward=False),
         Program("CenterNet peaks", lambda: centernet_peaks, [2, 80, 128, 128], has_backward=False),

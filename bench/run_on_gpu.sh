@@ -62,6 +62,7 @@ step_test() {
 step_float32() { benchmark float32 --dtype float32; }
 step_bfloat16() { benchmark bfloat16 --dtype bfloat16; }
 step_shapes() { benchmark shapes shapes --dtype bfloat16; }
+step_enabled() { benchmark enabled enabled --dtype bfloat16; }
 step_recipes() { benchmark recipes recipes; }
 step_models() { benchmark models models; }
 step_losses() { benchmark losses losses; }
