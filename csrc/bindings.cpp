@@ -191,6 +191,15 @@ void use_kernels(const std::string& device, const std::optional<py::capsule>& ca
   register_kernels(c10::Device(device), static_cast<const Kernels*>(kernels));
 }
 
+void on_new_gpu(py::function function) {
+  static py::handle settle;  // Never released: the interpreter may be gone by then.
+  settle = function.release();
+  on_new_device([](c10::Device device) {
+    const py::gil_scoped_acquire gil;
+    settle(static_cast<int>(device.index()));
+  });
+}
+
 }  // namespace
 }  // namespace torchpool::ops
 
@@ -231,6 +240,7 @@ PYBIND11_MODULE(TORCH_EXTENSION_NAME, module) {
   bind(module, "pad", pad);
   bind(module, "pad_transpose", pad_transpose);
   bind(module, "unpool", unpool);
+  bind(module, "unpool_windows", unpool_windows);
   bind(module, "unpool_transpose", unpool_transpose);
   bind(module, "dilate", dilate);
   bind_short_cut(module, "gem_pool", gem_pool);
@@ -238,11 +248,13 @@ PYBIND11_MODULE(TORCH_EXTENSION_NAME, module) {
   module.def("has_tangent", has_tangent);
   module.def("is_ordinary", is_ordinary);
   module.def("is_differentiated", is_differentiated);
+  module.def("check_storage", check_storage);
   module.def("call_key", call_key);
   module.def("resolve_windows", resolve_windows);
   module.def("trace_size", torch::jit::tracer::ArgumentStash::stashIntArrayRefElem);
   module.def("trace_integer", trace_integer);
   module.def("use_kernels", use_kernels);
+  module.def("on_new_gpu", on_new_gpu);
   module.def("has_kernels", has_kernels);
   py::list limits;
   for (const auto [name, low, high] : kWindowLimits) limits.append(py::make_tuple(name, low, high));

@@ -5,6 +5,8 @@
 #include <cstdint>
 
 #include "geometry.h"
+#include "padding.h"
+#include "quotient.h"
 
 namespace torchpool {
 
@@ -18,8 +20,9 @@ struct Pitches {
   int64_t axis[kAxes];
 };
 
-// The tensor that a pooling kernel reads. It is dense unless the back end `reads_slices`, in which
-// case it may be a crop or a channel slice of a larger tensor. Runs of `inner` are always dense.
+// The tensor that a pooling kernel reads. It is dense unless the back end `reads` it in place, in
+// which case it may be a crop or a channel slice of a larger tensor. Runs of `inner` are always
+// dense.
 struct Source {
   const void* data;
   int64_t batches = 1;      // `outer` is this many groups of volumes,
@@ -51,11 +54,28 @@ struct Power {
 // The gradient of a global statistic at a present element x. Each pointer is to a statistic for
 // every result, and those that a formula lacks are null.
 //   mean                 scale
-//   variance and mean    scale * (x - center) + shift, or just shift if scale is 0
+//   variance and mean    2 * scale * (x - center) / (count - correction) + shift / count
 //   generalised mean     scale * (x / center) ** (exponent - 1), or 0 if x is below eps
+// The variance's first term is 0, whatever x is, if scale is 0 or count <= correction.
 struct StatisticGradient {
-  const void *scale, *center = nullptr, *shift = nullptr;
+  const void *scale, *center = nullptr, *shift = nullptr;  // A variance may lack its shift.
   Power power = {};
+  // Of the present elements. They are shared as the mask's bytes are, and null without a mask.
+  const void* counts = nullptr;
+  double correction = 0;
+
+  // The variance's factors of x - center and of 1, for one result.
+  template <class Real>
+  TORCHPOOL_INLINE Real slope(int64_t result, Real count) const {
+    const Real freedom = count - static_cast<Real>(correction);
+    return freedom > 0 ? static_cast<const Real*>(scale)[result] * quick_quotient<Real>(2, freedom)
+                       : 0;
+  }
+  template <class Real>
+  TORCHPOOL_INLINE Real intercept(int64_t result, Real count) const {
+    if (shift == nullptr || count == 0) return 0;
+    return quick_quotient(static_cast<const Real*>(shift)[result], count);
+  }
 };
 
 // The operators have checked sizes and types, selected the device, and call a kernel only if
@@ -65,7 +85,8 @@ class Kernels {
  public:
   static constexpr const char* kCapsuleName = "torchpool.Kernels";
 
-  virtual bool reads_slices() const = 0;
+  // Whether this slice, of the input or else of the output's shape, needs no dense copy.
+  virtual bool reads(const Geometry&, const Source&, bool is_input) const = 0;
 
   // Any type. `taps` may be null.
   virtual void max_pool(const Geometry&, DType, Extremum, Source input, void* output,
@@ -78,6 +99,8 @@ class Kernels {
                            void* output) const = 0;
   // kNoIndex for a tap that is not a real element.
   virtual void taps_to_indices(const Geometry&, const uint8_t* taps, int64_t* indices) const = 0;
+  // Whether each index that lies in the volume is a tap of its own window. Reported as by unpool.
+  virtual bool lie_in_own_windows(const Geometry&, const int64_t* indices) const = 0;
 
   // Any type but Bool.
   virtual void avg_pool(const Geometry&, DType, Divisor, Source input, void* output) const = 0;
@@ -103,6 +126,11 @@ class Kernels {
   // Floating types, and global windows. Absent elements get 0. A mean's `input` is null.
   virtual void statistic_gradient(const Geometry&, DType, const StatisticGradient&,
                                   const void* input, Mask, void* output) const = 0;
+
+  // Any type.
+  virtual void pad(const PadGeometry&, int element_size, const void* input, void* output) const = 0;
+  // Floating types.
+  virtual void pad_transpose(const PadGeometry&, DType, const void* values, void* output) const = 0;
 
   // Any type. Of equal indices the last wins, and kNoIndex moves nothing. Any other index outside
   // the volume returns false, or asserts on a device that cannot report it without synchronising.

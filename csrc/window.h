@@ -28,6 +28,8 @@ TORCHPOOL_HOST_DEVICE Int clamped(Int value, Int low, Int high) {
 template <class Int>
 struct Interval {
   Int begin, end;
+
+  TORCHPOOL_HOST_DEVICE bool holds(Int x) const { return begin <= x && x < end; }
 };
 
 // The real (not padding) input positions of a window: first, first + dilation, ...

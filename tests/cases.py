@@ -251,8 +251,7 @@ def check_against_reference(case, device):
     minimum = case.minimum and not case.is_adaptive
     check_extreme(case.pool("max"), [x], windows, minimum, grad, mask)
     if case.dtype != torch.bool:
-        small = case.stored(x >> 24) if case.dtype == torch.int64 else x  # Sums must fit.
-        check_average(case.pool("avg"), [small], windows, grad, mask=mask, **case.divisor)
+        check_average(case.pool("avg"), [x], windows, grad, mask=mask, **case.divisor)
 
 
 def check_statistics(case, device):

@@ -153,10 +153,10 @@ def max_pool_grad(grad_output, indices, lengths):
     return _shaped(result, grad_output, lengths)
 
 
-def _divided_windows(windows, lengths, present, count_include_pad, divisor_override):
+def _divided_windows(windows, lengths, present, counts_padding, divisor_override):
     for output, taps, padded_count in _each_window(windows, lengths):
         if len(taps):
-            count = present[:, taps].sum(1) + (padded_count - len(taps)) * count_include_pad
+            count = present[:, taps].sum(1) + (padded_count - len(taps)) * counts_padding
             yield output, taps, divisor_override or np.maximum(count, 1)
 
 
@@ -179,11 +179,11 @@ def avg_pool(input, windows, count_include_pad=True, divisor_override=None, mask
     rows = np.where(present, _rows(input, len(windows)), 0)
     result = np.zeros((len(rows), math.prod(size)), rows.dtype)
     divide = _mean if input.is_floating_point() else _truncated_mean
-    divisor = count_include_pad, divisor_override
+    divisor = count_include_pad and mask is None, divisor_override
     for output, taps, n in _divided_windows(windows, lengths, present, *divisor):
         result[:, output] = divide(rows[:, taps], n)
     result = _shaped(result, input, size)
-    return result if input.is_floating_point() else result.to(input.dtype)
+    return result if input.is_floating_point() or divisor_override else result.to(input.dtype)
 
 
 @np.errstate(all="ignore")
@@ -194,7 +194,7 @@ def avg_pool_grad(
     grads = _rows(grad_output, len(lengths))
     present = _present(mask, (*grad_output.shape[: -len(lengths)], *lengths), len(lengths))
     result = np.zeros(present.shape)
-    divisor = count_include_pad, divisor_override
+    divisor = count_include_pad and mask is None, divisor_override
     for output, taps, n in _divided_windows(windows, lengths, present, *divisor):
         np.add.at(result, (slice(None), taps), (grads[:, output] / n)[:, None])
     return _shaped(np.where(present, result, 0), grad_output, lengths)

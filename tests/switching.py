@@ -28,6 +28,10 @@ def kernels_reached(function):
     return result, ours, [event.name for event in stock if not has_ours(event)]
 
 
+def is_served(device="cpu"):
+    return bool(kernels_reached(lambda: torch.max_pool1d(torch.ones(1, 2, device=device), 2))[1])
+
+
 def assert_same(actual, expected, **tolerances):
     assert_close(actual, expected, equal_nan=True, **tolerances)
     for a, b in zip(tree_leaves(actual), tree_leaves(expected), strict=True):

@@ -68,7 +68,6 @@ def test_average(options, rank, inputs):
     options = cut(options, rank)
     windows = reference.sliding(LENGTHS[-rank:], **options)
     pool = partial(function("avg_pool", rank), **options)
-    inputs = [x >> 10 if x.dtype == torch.int64 else x for x in inputs]  # Sums must fit.
     check_average(pool, inputs, windows, count_include_pad=True)
     check_average(pool, inputs, windows, count_include_pad=False)
     check_average(pool, inputs, windows, divisor_override=50)
@@ -82,7 +81,6 @@ def test_adaptive_and_global(bins, rank, dtype, inputs):
     windows = reference.adaptive(LENGTHS[-rank:], options.get("output_size", 1))
     check_extreme(partial(function(f"{kind}_max_pool", rank), **options), inputs, windows)
     if dtype != torch.bool:
-        inputs = [x >> 10 if dtype == torch.int64 else x for x in inputs]
         check_average(partial(function(f"{kind}_avg_pool", rank), **options), inputs, windows)
 
 

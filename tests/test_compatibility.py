@@ -34,6 +34,7 @@ SCHEMAS = [
     f"_pad_transpose(Tensor values, SymInt[] input_size, {WINDOWS}, str padding_mode) -> Tensor",
     "_unpool(Tensor values, Tensor indices, SymInt[] output_size, int dim, bool channels_last)"
     " -> Tensor",
+    f"_unpool_windows(Tensor values, Tensor indices, SymInt[] output_size, {WINDOWS}) -> Tensor",
     "_unpool_transpose(Tensor input, Tensor indices, int rank, int dim, bool channels_last)"
     " -> Tensor",
     "_dilate(Tensor input, SymInt[] strides, Scalar value, int? innermost) -> Tensor",
@@ -54,8 +55,13 @@ def test_pickled_layers():
     for layer, family, rank, options in stored:
         assert type(layer) is getattr(torchpool.nn, type(layer).__name__)
         x = torch.randn([6] * (rank + 2))
-        operands = (x, torch.randint(6, x.shape)) if family == "max_unpool" else (x,)
-        assert_equal(layer(*operands), function(family, rank)(*operands, **options))
+        calls = [([x], {})]
+        if family == "max_unpool":  # Only with an output_size may an index lie anywhere.
+            anywhere, nowhere = torch.randint(6, x.shape), torch.full(x.shape, -1)
+            calls = [([x, anywhere], {"output_size": [7] * rank}), ([x, nowhere], {})]
+        for operands, size in calls:
+            expected = function(family, rank)(*operands, **options, **size)
+            assert_equal(layer(*operands, **size), expected)
 
 
 # What a pickle of a function, a method, an error or a report can name.

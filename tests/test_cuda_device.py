@@ -103,6 +103,53 @@ def test_moving_elements_agrees_with_the_cpu(operation, dtype):
         assert_equal(run(input), run(input.cpu()))
 
 
+def masked(pool, *arguments, **options):
+    return lambda x: pool(x, *arguments, mask=x[:, :1].detach() > -2, **options)
+
+
+STATISTICS = {
+    "masked_max": masked(P.max_pool2d, 3, 2, 1, return_indices=True),
+    "masked_avg": masked(P.avg_pool2d, 3, 2, 1),
+    "masked_global_avg": masked(P.global_avg_pool2d),
+    **{f"median_{k}": partial(P.median_pool2d, kernel_size=k, stride=2) for k in (3, 5, 6)},
+    "masked_median": masked(P.median_pool2d, 3, 2, 1, return_indices=True),
+    "variance": masked(P.var_mean_pool2d, 3, 2, 1),
+    "global_variance": P.global_var_mean_pool2d,
+    "masked_global_variance": masked(P.global_var_mean_pool2d, correction=1),
+    "gem": masked(P.global_gem_pool2d, 2.5),
+    **{
+        mode: partial(P.max_pool2d, kernel_size=4, stride=2, padding=2, padding_mode=mode)
+        for mode in ("reflect", "replicate", "circular")
+    },
+}
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+@pytest.mark.parametrize("name", STATISTICS)
+def test_a_mask_or_statistic_agrees_with_the_cpu(name, dtype):
+    for input in layouts((9, 12), dtype):
+        actual, expected = (with_gradient(STATISTICS[name], x) for x in (input, input.cpu()))
+        torch.testing.assert_close(actual, expected, check_device=False)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int32], ids=str)
+@pytest.mark.parametrize("rank", [1, 2, 3])
+def test_global_pooling_of_a_slice_agrees_with_the_cpu(rank, dtype):
+    whole = sample((3, 24, *(4, 5, 17)[-rank:]), dtype, "cuda")
+    for x in (whole, channels_last(whole)):
+        for view in (x[..., 1:], x[:, 8:], x[:, 1:], x[:, 8:, 1:], x[::2], x[:1].expand(x.shape)):
+            for pool in (function("global_avg_pool", rank), function("global_max_pool", rank)):
+                torch.testing.assert_close(pool(view), pool(view.cpu()), check_device=False)
+
+
+def test_the_mean_of_a_slice_makes_no_copy():
+    tokens = torch.randn(4, 197, 256, device="cuda")[:, 1:]
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    P.global_avg_pool1d(tokens, layout="NLC")
+    assert torch.cuda.max_memory_allocated() - before < tokens.nbytes // 4
+
+
 @pytest.mark.parametrize(("family", "size", "arguments"), POOLS)
 def test_repeats_bit_for_bit_in_deterministic_mode(family, size, arguments, request):
     request.addfinalizer(partial(torch.use_deterministic_algorithms, False))
@@ -125,6 +172,7 @@ def everything(input):
         P.avg_pool2d_grad(P.avg_pool2d(input, 9, 1, 4), input, 9, 1, 4),
         P.global_avg_pool2d(input),
         P.dilate(input, (1, 1, 2, 3)),
+        *(with_gradient(pool, input[..., :20, :20]) for pool in STATISTICS.values()),
     )
 
 
@@ -157,33 +205,85 @@ def test_runs_on_the_tensors_device():
     assert_equal(everything(input.to("cuda:1")), everything(input))
 
 
-def test_a_bad_unpool_index_is_a_device_side_assertion():
+def run_alone(code):
+    header = "import torch, torchpool, torchpool.functional as P\nif True:"
+    return subprocess.run([sys.executable, "-c", header + code], capture_output=True, text=True)
+
+
+@pytest.mark.parametrize(
+    ("index", "message"),
+    [(4, "indices must be -1 or within the output"), (1, "outside its own window")],
+)
+def test_a_bad_unpool_index_is_a_device_side_assertion(index, message):
     # It leaves the GPU unusable to its process.
-    code = """if True:
-        import torch, torchpool.functional as P
+    process = run_alone(f"""
         values = torch.ones(1, 1, 2, device="cuda")
-        P.max_unpool1d(values, torch.tensor([[[0, 4]]], device="cuda"), 2).cpu()
-    """
-    process = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+        P.max_unpool1d(values, torch.tensor([[[0, {index}]]], device="cuda"), 2).cpu()
+    """)
     assert process.returncode != 0
-    assert "indices must be -1 or within the output" in process.stdout + process.stderr
+    assert message in process.stdout + process.stderr
 
 
+def test_a_gpu_is_served_whoever_makes_its_first_tensor():
+    process = run_alone("""
+        x = torch.ops.aten.ones([1, 1, 4], device=torch.device("cuda")).requires_grad_()
+        y = P.max_pool1d(x, 2)
+        print(y.grad_fn.saved_tensors[0].dtype)
+        y.sum().backward()
+        print(x.grad.flatten().tolist())
+    """)
+    assert process.stdout == "torch.uint8\n[1.0, 0.0, 1.0, 0.0]\n", process.stderr
+
+
+def test_a_gpu_whose_driver_refuses_our_code_is_left_to_torch():
+    process = run_alone("""
+        import torchpool._cuda
+        torchpool._cuda.load_error = lambda: "the toolchain is too new"
+        torchpool.enable()
+        for pool in (torch.nn.functional.max_pool2d, torch.nn.functional.max_pool2d, P.max_pool2d):
+            print(pool(torch.ones(1, 1, 2, 2, device="cuda").requires_grad_(), 2).grad_fn.name())
+    """)
+    assert process.stdout == "MaxPool2DWithIndicesBackward0\n" * 3, process.stderr
+    assert process.stderr.count("cannot load its code (the toolchain is too new)") == 1
+
+
+def count_nonzero(tensor):
+    """torch's would take 9 bytes for each element."""
+    return sum(part.count_nonzero() for part in tensor.flatten().split(2**26))
+
+
+# One test, so that two workers never hold such tensors at once.
 @pytest.mark.slow
-@pytest.mark.parametrize("shape", [(9, 16384, 16384), (1, 49152, 49152)])
-def test_more_than_2_to_the_31_elements(shape):
-    if torch.cuda.get_device_properties(0).total_memory < 32 << 30:
-        pytest.skip("needs 32 GB of GPU memory")
-    input = torch.ones(shape, dtype=torch.bfloat16, device="cuda")
-    input[-1, -1, -1] = 5
+def test_more_than_2_to_the_31_elements(request):
+    if torch.cuda.mem_get_info()[0] < 24 << 30:
+        pytest.skip("needs 24 GB of free GPU memory")
+    request.addfinalizer(torch.cuda.empty_cache)
+    for shape in [(9, 16384, 16384), (1, 49152, 49152)]:
+        input = torch.ones(shape, dtype=torch.bfloat16, device="cuda")
+        input[-1, -1, -1] = 5
+        check_huge_maxima(input)
+        check_huge_statistics(input)
+        del input
+
+
+def check_huge_maxima(input):
     (values, indices), gradient = with_gradient(
         partial(P.max_pool2d, kernel_size=2, return_indices=True),
         input,
         torch.ones_like(input[:, ::2, ::2]),
     )
-    assert values.count_nonzero() == gradient.count_nonzero() == input.numel() // 4
+    assert count_nonzero(values) == count_nonzero(gradient) == input.numel() // 4
     assert (values[-1, -1, -1], gradient[-1, -1, -1]) == (5, 1)
     assert indices[-1, -1, -1] == input[0].numel() - 1
+    assert P.global_max_pool2d(input).flatten().tolist() == [1] * (len(input) - 1) + [5]
+
+
+def check_huge_statistics(input):
     assert P.avg_pool2d(input, 2)[-1, -1, -2:].tolist() == [1, 2]
-    assert P.global_max_pool2d(input).flatten().tolist() == [1] * (shape[0] - 1) + [5]
-    assert P.global_avg_pool2d(input).flatten().tolist() == [1] * shape[0]
+    assert P.avg_pool2d(input, 2, 2, 1, padding_mode="replicate")[-1, -1, -1] == 5
+    assert P.global_avg_pool2d(input).flatten().tolist() == [1] * len(input)
+    assert P.var_mean_pool2d(input, 2)[0][-1, -1, -2:].tolist() == [0, 3]
+    is_peak = input > 1
+    assert P.median_pool2d(input, 2, mask=is_peak)[-1, -1, -2:].tolist() == [0, 5]
+    for pool in (P.global_avg_pool2d, P.global_max_pool2d, P.global_gem_pool2d):
+        assert pool(input, mask=is_peak)[-1] == 5

@@ -103,6 +103,13 @@ def elementwise_cases():
     for limits in [{}, NO_32_BIT_OFFSETS | {"max_blocks": 1}]:
         axes = sliding(4, 2, 1, 2, dilation=3), sliding(9, 3, 2, 1, ceil=True), sliding(9, 2, 2)
         yield case("indices", "int64", *axes, outer=3, inner=3, **limits)
+        yield case("own_windows", "int64", *axes, outer=3, inner=3, **limits)
+        yield case("own_windows", "int64", adaptive(9, 4), adaptive(5, 7), **limits)
+        padded = sliding(4, 1, 1, 3, 0), sliding(2, 1, 1, 1, 1), sliding(9, 1, 1, 2, 8)
+        for mode, inner in itertools.product(range(3), [1, 3, 8]):
+            layout = {"outer": 2, "inner": inner, "mode": mode, **limits}
+            yield from (case("pad", dtype, *padded, **layout) for dtype in ONE_PER_WIDTH)
+            yield from (case("pad_transpose", dtype, *padded, **layout) for dtype in FLOATS)
         for dtype in ONE_PER_WIDTH:
             for operation in ["unpool", "unpool_transpose"]:
                 yield case(operation, dtype, outer=3, pooled=150, unpooled=201, inner=3, **limits)
@@ -252,6 +259,26 @@ def test_windows_that_are_nearly_all_padding_are_quick(harness, operation, kerne
 def test_unpool_asserts_on_a_bad_index(harness, operation, index):
     with pytest.raises(Failure, match="indices must be -1 or within the output"):
         harness.run([case(operation, "float32", pooled=3, unpooled=6, index=index)])
+
+
+@pytest.mark.parametrize("stray", [0, 7, 9])
+def test_an_index_outside_its_own_window_asserts(harness, stray):
+    axis = sliding(11, 2, 2, dilation=2)  # The last window has taps 8 and 10.
+    harness.run([case("own_windows", "int64", axis, stray=8)])
+    with pytest.raises(Failure, match="outside its own window"):
+        harness.run([case("own_windows", "int64", axis, stray=stray)])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_slices_are_averaged_where_they_lie(harness, dtype):
+    rng, lines = random.Random(0), []
+    for _ in range(150):
+        axes = [adaptive(rng.choice([1, 3, 20]), 1) for _ in range(rng.randint(1, 2))]
+        gaps = tuple(rng.choice([0, 0, 1, 8]) for _ in range(5))
+        limits = rng.choice([{}, AS_IF_LARGE, {"max_offset": 3000}])
+        layout = {"outer": 6, "batches": rng.choice([1, 2, 6]), "inner": rng.choice([1, 3, 8])}
+        lines.append(case("slice", dtype, *axes, gaps=gaps, **layout, **limits))
+    assert all(harness.run(lines))
 
 
 def test_planted_off_by_one_errors_are_caught(harness, tmp_path):

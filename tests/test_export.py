@@ -136,7 +136,7 @@ class EveryLayer(nn.Module):
     def forward(self, x):
         values, indices = self.max(x)
         sized = self.unpool(values, indices, x.size())
-        unsized = self.unpool(values, torch.zeros_like(indices))
+        unsized = self.unpool(values, torch.full_like(indices, -1))
         return self.rest(self.adaptive_max(sized + x)) * unsized.numel()
 
 

@@ -1,5 +1,6 @@
 """Small inputs that pooling libraries get wrong. torch is not a safe oracle for these."""
 
+import itertools
 import math
 from functools import partial
 
@@ -17,6 +18,7 @@ from support import (
 )
 from torch.testing import assert_close
 
+import torchpool
 import torchpool.functional as P
 
 
@@ -153,7 +155,7 @@ def test_an_empty_batch_or_channel_axis(family, shape, device):
 def test_of_duplicate_unpool_indices_the_last_wins(device):
     values, indices = row(3, 5, device=device), row(1, 1, device=device).long()
     output, grad = with_gradient(
-        lambda x: P.max_unpool1d(x, indices, 1), values, torch.ones_like(values)
+        lambda x: P.max_unpool1d(x, indices, 1, output_size=2), values, torch.ones_like(values)
     )
     assert output.tolist() == [[[0, 5]]] and grad.tolist() == [[[0, 1]]]
 
@@ -165,3 +167,11 @@ def test_int64_is_exact_and_averages_truncate(device):
     assert P.min_pool1d(x, 2).tolist() == [[big + 1, -4]]
     assert P.avg_pool1d(x, 2).tolist() == [[big + 2, -3]]
     assert P.dilate(x[0, :2], 2, 2**63 - 1).tolist() == [big + 1, 2**63 - 1, big + 4]
+
+
+@pytest.mark.parametrize("dtype", [torch.bool, torch.uint8, torch.int8, torch.int32], ids=str)
+def test_with_a_divisor_integers_give_int64(dtype, device):
+    x = torch.ones(1, 17, 17, dtype=dtype, device=device)
+    layer = torchpool.nn.AvgPool2d(17, divisor_override=1)
+    for pool, mask in itertools.product([layer, torch.jit.script(layer)], [None, x]):
+        assert_equal(pool(x, mask), torch.tensor([[[289]]]))

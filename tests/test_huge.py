@@ -60,3 +60,15 @@ def test_dilate_and_unpool():
         y = spread().flatten()
         assert (y[corners] == 3).all()
         assert y.count_nonzero() == 4
+
+
+def test_masks_statistics_and_padding():
+    x = torch.ones(1, 1, SIDE, SIDE, dtype=torch.bfloat16)
+    x[..., -1, -1] = 5
+    assert P.var_mean_pool2d(x, 2, 6)[0][0, 0, -1, -2:].tolist() == [0, 3]
+    assert P.avg_pool2d(x, 2, 8, 1, padding_mode="replicate")[..., -1, -1] == 5
+    is_peak = x > 1
+    assert P.median_pool2d(x, 2, 6, mask=is_peak)[0, 0, -1, -2:].tolist() == [0, 5]
+    assert P.global_var_mean_pool2d(x, mask=is_peak) == (0, 5)
+    for pool in (P.global_avg_pool2d, P.global_max_pool2d, P.global_gem_pool2d):
+        assert pool(x, mask=is_peak) == 5

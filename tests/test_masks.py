@@ -1,13 +1,24 @@
 """Masks and padding modes: their values, spellings and errors, and what autograd keeps."""
 
+import itertools
 import math
+import random
 import re
 from functools import partial
 
 import pytest
 import torch
 import torch.nn.functional as F
-from support import assert_equal, channels_last, function, values_of, with_gradient
+from support import (
+    FLOATS,
+    RANKS,
+    assert_equal,
+    channels_last,
+    function,
+    sample,
+    values_of,
+    with_gradient,
+)
 from torch.testing import assert_close
 
 import torchpool
@@ -36,9 +47,19 @@ def test_masked_values(device):
     assert_equal(P.global_max_pool1d(x, mask=mask), row(-2))
     x = row(2, math.nan, 4, 6, device=device)
     assert_equal(P.avg_pool1d(x, 2, mask=x == x), row(2, 5))
-    assert_equal(P.avg_pool1d(x, 3, 3, 1, mask=x == x), row(1, 10 / 3))
+    assert_equal(P.avg_pool1d(x, 3, 3, 1, mask=x == x), row(2, 5))
     values, indices = P.max_pool1d(x, 1, return_indices=True, mask=x == x)
     assert_equal((values, indices), (row(2, -math.inf, 4, 6), row(0, -1, 2, 3).long()))
+
+
+def test_with_a_mask_padding_is_absent_too(device):
+    x = row(100, 100, 100, 7, device=device)
+    pool = torchpool.nn.AvgPool1d(3, 1, 1)
+    for layer, batch in itertools.product([pool, torch.jit.script(pool)], [x[..., :3], x]):
+        assert_equal(layer(batch, batch > 7)[..., :3], row(100, 100, 100))
+    assert_equal(P.avg_pool1d(x, 3, 1, 1, divisor_override=2, mask=x > 7), row(100, 150, 100, 50))
+    x = row(1, 4, math.nan, device=device)
+    assert_equal(P.avg_pool1d(x, 3, 1, 1, mask=x == x, padding_mode="replicate"), row(2, 2.5, 4))
 
 
 @each_pool
@@ -120,6 +141,30 @@ def test_padding_modes(mode, expected, device):
     assert_close(with_gradient(layer, x), padded)
 
 
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+@pytest.mark.parametrize("mode", ["reflect", "replicate", "circular"])
+@pytest.mark.parametrize("rank", RANKS)
+def test_padding_of_every_length_and_its_gradient_rounded_once(rank, mode, dtype, device):
+    choose = random.Random(rank).choice
+    for _ in range(12):
+        lengths = [choose([1, 2, 3, 6]) for _ in range(rank - 1)] + [choose([1, 2, 5, 300 // rank])]
+        most = [min(n, 5) + {"reflect": -1, "replicate": 3, "circular": 0}[mode] for n in lengths]
+        sides = [(choose([0, min(m, 1), m]), choose([0, min(m, 1), m])) for m in most]
+        x = choose([torch.clone, channels_last])(
+            sample((2, choose([1, 3, 8]), *lengths), dtype, device)
+        )
+        pool = partial(function("max_pool", rank), kernel_size=1, padding=sides, padding_mode=mode)
+        flat = [side for pair in reversed(sides) for side in pair]
+        expected = with_gradient(partial(F.pad, pad=flat, mode=mode), x.cpu().double())
+        assert_equal(with_gradient(pool, x), tuple(t.to(dtype) for t in expected))
+
+
+def test_a_long_replicated_edge_has_an_accurate_gradient():
+    pool = partial(P.max_pool1d, kernel_size=1, padding=(2**20, 0), padding_mode="replicate")
+    gradient = with_gradient(pool, row(1, 2), torch.full((1, 1, 2**20 + 2), 0.1))[1]
+    assert_close(gradient, row((2**20 + 1) / 10, 0.1))
+
+
 @pytest.mark.parametrize(
     ("mode", "padding", "error", "message"),
     [
@@ -127,6 +172,7 @@ def test_padding_modes(mode, expected, device):
         (True, 1, TypeError, "padding_mode must be"),
         ("reflect", 4, ValueError, "padding_mode reflect needs padding of at most 3"),
         ("circular", 5, ValueError, "padding_mode circular needs padding of at most 4"),
+        ("replicate", 5_000_000, ValueError, "padding_mode replicate needs .* at most 1048576"),
     ],
 )
 def test_bad_padding_modes(mode, padding, error, message):

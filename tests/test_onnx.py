@@ -176,7 +176,7 @@ def test_edges_that_exporters_get_wrong():
 
 def test_unpooling_skips_minus_one_and_keeps_the_last_of_equal_indices():
     indices, x = torch.tensor([[[2, -1, 2, 0]]]), torch.tensor([[[1.0, 2, 3, 4]]])
-    run, _ = export(Call(lambda x: P.max_unpool1d(x, indices, 1)).eval(), x)
+    run, _ = export(Call(lambda x: P.max_unpool1d(x, indices, 1, output_size=4)).eval(), x)
     assert run(x)[0].tolist() == [[[4, 0, 3, 0]]]
 
 

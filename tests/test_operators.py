@@ -31,6 +31,7 @@ VALID = {
     "pad": [X, *PADDED, "reflect"],
     "pad_transpose": [torch.ones(2, 3, 6, 6), [4, 6], *PADDED, "circular"],
     "unpool": [Y, INDICES, [4, 6], 2, False],
+    "unpool_windows": [Y, INDICES - 1, [4, 6], *WINDOWS],
     "unpool_transpose": [X, INDICES, 2, 2, False],
     "dilate": [X, [1, 1, 2, 2], 0, None],
 }

@@ -45,6 +45,16 @@ def without_kernels(run):
         _C.use_kernels("cpu", backend.kernels)
 
 
+def nodes_of_ours(result):
+    """Every derivative of ours is written in Python, and none of torch's."""
+    found, nodes = [], [result.grad_fn]
+    while nodes:
+        node = nodes.pop()
+        found += [node] * isinstance(node, torch.autograd.function.BackwardCFunction)
+        nodes += [earlier for earlier, _ in node.next_functions if earlier is not None]
+    return found
+
+
 @pytest.mark.parametrize("arrange", [torch.clone, channels_last])
 @pytest.mark.parametrize("name", OPERATIONS)
 def test_every_operation(name, arrange):
@@ -54,7 +64,7 @@ def test_every_operation(name, arrange):
     assert_close(actual, expected)
     output = values_of(actual[0])
     assert output.squeeze().stride() == values_of(expected[0]).squeeze().stride()
-    assert "torchpool" not in type(output.grad_fn).__module__
+    assert nodes_of_ours(values_of(expected[0])) and not nodes_of_ours(output)
     with torch.inference_mode():
         assert_close(without_kernels(lambda: OPERATIONS[name](x)), expected[0])
 
@@ -154,22 +164,30 @@ def test_a_real_device():
         assert_close(actual, with_gradient(OPERATIONS[name], x), check_device=False)
 
 
+@pytest.fixture
+def machine(monkeypatch):
+    """Five GPUs, whose driver loads whatever it is given."""
+    capabilities = [(7, 5), (8, 0), (8, 9), (9, 0), (12, 0)]
+    monkeypatch.setattr(torch.cuda, "device_count", capabilities.__len__)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", capabilities.__getitem__)
+    monkeypatch.setattr(gpus, "_load_error", lambda index: None)
+    monkeypatch.setattr(_build, "WHY_NO_CUDA", "no nvcc was found")
+
+
 @pytest.mark.parametrize(
     ("archs", "served"),
     [
         (["sm_80"], [1, 2]),
         (["sm_86"], [2]),
         (["sm_75", "sm_90", "compute_90"], [0, 3, 4]),
+        (["compute_80", "sm_90"], [1, 2, 3, 4]),
         (["sm_90a", "compute_90a"], [3]),
         (["compute_100f"], []),
     ],
 )
-def test_only_gpus_that_can_run_the_build_get_it(monkeypatch, archs, served):
-    capabilities = [(7, 5), (8, 0), (8, 9), (9, 0), (12, 0)]
+def test_only_gpus_that_can_run_the_build_get_it(machine, monkeypatch, archs, served):
     monkeypatch.setattr(_build, "CUDA_ARCHS", archs)
-    monkeypatch.setattr(torch.cuda, "device_count", capabilities.__len__)
-    monkeypatch.setattr(torch.cuda, "get_device_capability", capabilities.__getitem__)
-    assert gpus.supported() == [f"cuda:{index}" for index in served]
+    assert [index for index in range(6) if gpus.obstacle(index) is None] == served
 
 
 @pytest.mark.parametrize(
@@ -178,20 +196,24 @@ def test_only_gpus_that_can_run_the_build_get_it(monkeypatch, archs, served):
         ("7.0", [], "for ROCm"),
         (None, [], r"CPU only \(no nvcc was found\).*TORCHPOOL_CUDA=1 .*install"),
         (None, ["sm_90"], "built for sm_90, and this GPU is sm_75.*ARCH_LIST=7.5 .*install"),
+        (None, ["compute_75"], r"cannot load its code \(new PTX\).*ARCH_LIST=7.5 .*install"),
     ],
 )
-def test_a_gpu_without_kernels_warns_once(monkeypatch, hip, archs, advice):
-    """Fake tensors stand in for the GPUs."""
+def test_a_gpu_without_kernels_is_told_what_would_help(machine, monkeypatch, hip, archs, advice):
     monkeypatch.setattr(torch.version, "hip", hip)
     monkeypatch.setattr(_build, "CUDA_ARCHS", archs)
-    monkeypatch.setattr(_build, "WHY_NO_CUDA", "no nvcc was found")
-    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (7, 5))
+    monkeypatch.setattr(gpus, "_load_error", lambda index: "new PTX")
+    assert re.search(advice, gpus.obstacle(0))
+
+
+def test_a_gpu_without_kernels_warns_once(machine, monkeypatch):
+    """Fake tensors stand in for the GPUs."""
+    monkeypatch.setattr(_build, "CUDA_ARCHS", [])
     monkeypatch.setattr(reroute, "CUDA_ARCHS", [])
-    gpus.warn_once.cache_clear()
     with FakeTensorMode(), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        for device in ("cuda:6", "cuda:6", "cuda:7"):
+        for device in ("cuda:96", "cuda:96", "cuda:97"):
             result = P.max_pool2d(torch.empty(1, 2, 4, 4, device=device), 2)
             assert (result.shape, str(result.device)) == ((1, 2, 2, 2), device)
     [warning] = caught
-    assert re.search(advice, str(warning.message))
+    assert "no nvcc was found" in str(warning.message)

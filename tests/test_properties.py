@@ -171,6 +171,14 @@ def test_masks_and_statistics_do_not_depend_on_the_thread_count(case, mask):
     assert_same_for_any_thread_count(lambda: tree_leaves([with_gradient(p, x) for p in pools]))
 
 
+def test_a_padding_modes_gradient_does_not_depend_on_the_thread_count():
+    x = torch.randn(1, 1, 512, 512)
+    pool = partial(
+        P.avg_pool2d, kernel_size=401, stride=1, padding="same", padding_mode="replicate"
+    )
+    assert_same_for_any_thread_count(lambda: with_gradient(pool, x, x))
+
+
 @pytest.mark.parametrize("arrange", [torch.clone, channels_last])
 @pytest.mark.parametrize("channels", [1, 150])
 def test_unpool_and_dilate_do_not_depend_on_the_thread_count(channels, arrange):

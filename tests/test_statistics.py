@@ -115,8 +115,9 @@ def test_gem_counts_subnormal_elements_as_zero(gem, p, device):
 @both_gems
 def test_gem_is_finite_whenever_its_input_is(gem, device):
     assert gem(row(30, 60, dtype=torch.float16, device=device)).item() == pytest.approx(49.53, 1e-3)
+    x = row(1e30, 1e30, device=device)
     for p in (0.5, 3, 40):
-        result, grad = with_gradient(partial(gem, p=p), row(1e30, 1e30, device=device), row(1))
+        result, grad = with_gradient(partial(gem, p=p), x, torch.ones_like(x[..., :1]))
         assert_close((result.cpu(), grad.cpu()), (row(1e30), row(0.5, 0.5)))
     largest = torch.finfo(torch.float32).max
     assert_close(gem(row(largest, largest, device=device)).cpu(), row(largest))

@@ -8,12 +8,21 @@ from functools import partial
 import pytest
 import torch
 import torch.nn.functional as F
-from support import ALL_TYPES, RANKS, channels_last, distinct, function, values_of, with_gradient
+from support import (
+    ALL_TYPES,
+    OPERATIONS,
+    RANKS,
+    channels_last,
+    distinct,
+    function,
+    sample,
+    values_of,
+    with_gradient,
+)
 from switching import assert_same, assert_served, kernels_reached, saved_bytes
+from torch.utils._pytree import tree_leaves
 
 import torchpool
-
-pytestmark = pytest.mark.integration
 
 FAMILIES = ["max_pool", "avg_pool", "adaptive_max_pool", "adaptive_avg_pool", "max_unpool"]
 
@@ -35,6 +44,23 @@ def assert_same_outcome(call, **tolerances):
         return False
     assert_same(actual, expected, **tolerances)
     return True
+
+
+def with_sound_gradient(pool, x):
+    """On CUDA, torch 2.11's gradient of a padded average is wrong for channels-last."""
+    result, gradient = with_gradient(pool, x)
+    if x.is_cuda and not torchpool.is_enabled() and "AvgPool" in str(nodes_of(result)):
+        gradient.copy_(with_gradient(pool, x.contiguous())[1])
+    return result, gradient
+
+
+def nodes_of(result):
+    node = values_of(result).grad_fn
+    return [node, *(earlier for earlier, _ in node.next_functions)]
+
+
+def is_left_to_torch(name, device):
+    return name == "unpool" and device == "cuda"
 
 
 def calls(rank):
@@ -82,7 +108,8 @@ def test_every_memory_layout(rank, name, device):
     pool = calls(rank)[name]
     for view, x in views(rank, device).items():
         is_odd = view.startswith("odd") or (view, name) == ("batch_of_one", "global_avg")
-        for call in (partial(pool, x), partial(with_gradient, pool, x)):
+        is_odd |= is_left_to_torch(name, device)
+        for call in (partial(pool, x), partial(with_sound_gradient, pool, x)):
             (assert_same_outcome if is_odd else assert_served)(call)
 
 
@@ -96,7 +123,7 @@ def test_every_type(rank, name, device):
             is_16_bit = dtype in (torch.float16, torch.bfloat16)
             tolerances = {"rtol": 0.03, "atol": 0} if is_16_bit and "avg" in name else {}
             is_taken = assert_same_outcome(partial(pool, x.to(dtype)), **tolerances)
-            if is_taken and dtype.is_floating_point:
+            if is_taken and dtype.is_floating_point and not is_left_to_torch(name, device):
                 assert_served(partial(pool, x.to(dtype)), **tolerances)
 
 
@@ -216,7 +243,7 @@ def test_what_torch_gets_wrong_is_right():
 @pytest.mark.parametrize("rank", RANKS)
 @pytest.mark.parametrize("view", ["contiguous", "odd_unbatched"])
 def test_deterministic_mode_accepts_every_gradient(rank, name, view, device):
-    call = partial(with_gradient, calls(rank)[name], views(rank, device)[view])
+    call = partial(with_sound_gradient, calls(rank)[name], views(rank, device)[view])
     expected = call()
     torch.use_deterministic_algorithms(True)
     try:
@@ -224,6 +251,102 @@ def test_deterministic_mode_accepts_every_gradient(rank, name, view, device):
             assert_same(call(), expected)
     finally:
         torch.use_deterministic_algorithms(False)
+
+
+def test_a_gpu_unpools_with_torch_unless_it_has_to_be_deterministic(device, request):
+    request.addfinalizer(partial(torch.use_deterministic_algorithms, False))
+    call = partial(calls(2)["unpool"], distinct(2, 3, 4, 4, device=device))
+    with torchpool.enable():
+        assert bool(kernels_reached(call)[1]) == (device == "cpu")
+        torch.use_deterministic_algorithms(True)
+        assert kernels_reached(call)[1] == {"unpool": 1}
+
+
+class NoGradient(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x.clone()
+
+    @staticmethod
+    def backward(ctx, grad):
+        return None
+
+
+@pytest.mark.parametrize("rank", RANKS)
+def test_a_missing_gradient_stays_missing(rank, device):
+    ours = OPERATIONS.values() if rank == 2 else []
+    for pool in [*calls(rank).values(), *ours]:
+        x = distinct(2, 4, *[6] * rank, device=device).requires_grad_()
+        with torchpool.enable():
+            NoGradient.apply(values_of(pool(x))).sum().backward()
+        assert x.grad is None
+
+
+def test_each_operation_names_its_node():
+    with torchpool.enable():
+        for rank in (2, 3):
+            x = distinct(1, 1, *[4] * rank).requires_grad_()
+            for family in FAMILIES[:4]:
+                name = function(family, rank, F)(x, 2).grad_fn.name()
+                assert f"::{family.replace('_', '')}{rank}d" in name.lower()
+
+
+def operator_calls(rank, x):
+    """Each of torch's operators that has an overload with `out`, and its arguments."""
+    aten, two, zero, one = torch.ops.aten, [2] * rank, [0] * rank, [1] * rank
+    y, indices = function("max_pool", rank, F)(x, 2, return_indices=True)
+    adaptive_indices = function("adaptive_max_pool", rank, F)(x, 2, return_indices=True)[1]
+    window, average = [two, two, zero, one, False], [two, two, zero, False, True, None]
+    size = list(x.shape[2:])
+    arguments = {
+        "max_pool#d_with_indices": [x, *window],
+        "max_pool#d_with_indices_backward": [y, x, *window, indices],
+        "avg_pool#d": [x, *average],
+        "avg_pool#d_backward": [y, x, *average],
+        "adaptive_max_pool#d": [x, two],
+        "adaptive_max_pool#d_backward": [y, x, adaptive_indices],
+        "adaptive_avg_pool#d": [x, two],
+        **({} if x.is_cuda else {"max_unpool#d": [y, indices, size, *[two, zero][: 2 * rank - 4]]}),
+    }
+    return [(getattr(aten, name.replace("#", str(rank))), a) for name, a in arguments.items()]
+
+
+@pytest.mark.parametrize("arrange", [torch.clone, channels_last])
+@pytest.mark.parametrize("rank", [2, 3])
+def test_out_overloads(rank, arrange, device):
+    for op, arguments in operator_calls(rank, arrange(distinct(2, 3, *[4] * rank, device=device))):
+        if device == "cuda" and "max_pool" in str(op) and "backward" in str(op):
+            continue  # Foreign indices, which only the CPU can check.
+        overload = op.grad_input if "backward" in str(op) else op.out
+        names = [argument.name for argument in overload._schema.arguments if argument.is_out]
+        results = tree_leaves(op(*arguments))
+
+        def call(make, overload=overload, arguments=arguments, names=names, results=results):
+            outs = [make(result) for result in results]
+            overload(*arguments, **dict(zip(names, outs, strict=True)))
+            return outs
+
+        assert_served(partial(call, torch.empty_like))
+        assert_served(partial(call, lambda result: result.new_empty(0)))
+        assert not assert_same_outcome(partial(call, lambda result: result.new_empty(0).int()))
+
+
+def test_an_out_overload_sums_in_float32():
+    ones = torch.ones(1, 1, 32, 32, 32, dtype=torch.float16)
+    with torchpool.enable():
+        assert torch.ops.aten.adaptive_avg_pool3d(ones, [2] * 3, out=ones.new_empty(0)).eq(1).all()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("arrange", [torch.clone, channels_last])
+@pytest.mark.parametrize("rank", [2, 3])
+def test_indices_outside_their_windows_get_torchs_gradient(rank, arrange, dtype, device):
+    x = arrange(sample((2, 9, *[4] * rank), dtype, device))
+    for op, arguments in operator_calls(rank, x):
+        if "max_pool" in str(op) and "backward" in str(op):
+            if device == "cpu":
+                assert_served(partial(op, *arguments))
+            assert assert_same_outcome(partial(op, *arguments[:-1], arguments[-1].flip(-1, -2)))
 
 
 @pytest.fixture(scope="module")
@@ -235,6 +358,7 @@ def operator_database():
     return op_db
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("rank", RANKS)
 def test_torchs_own_samples_and_errors(rank, family, device, operator_database):
@@ -242,15 +366,15 @@ def test_torchs_own_samples_and_errors(rank, family, device, operator_database):
     info = next(op for op in operator_database if (op.name, op.variant_test_name) == (name, ""))
     samples = list(info.sample_inputs(device, torch.float32))
     assert samples
-    for sample in random.Random(0).sample(samples, min(len(samples), 150)):
+    for case in random.Random(0).sample(samples, min(len(samples), 150)):
 
-        def pool(x, sample=sample):
-            return info.op(x, *sample.args, **sample.kwargs)
+        def pool(x, case=case):
+            return info.op(x, *case.args, **case.kwargs)
 
-        x = sample.input
+        x = case.input
         for input in (x, channels_last(x)):
             assert_same_outcome(partial(pool, input))
-            assert_same_outcome(partial(with_gradient, pool, input))
+            assert_same_outcome(partial(with_sound_gradient, pool, input))
         with torch.autocast(device, torch.bfloat16):
             assert assert_same_outcome(partial(pool, x))
             expected = outcome(partial(pool, x.bfloat16()))
@@ -258,7 +382,5 @@ def test_torchs_own_samples_and_errors(rank, family, device, operator_database):
                 with torchpool.enable():
                     assert_same(pool(x.bfloat16()), expected, rtol=0.05, atol=0.2)
     for error in info.error_inputs(device) if info.error_inputs_func else ():
-        sample = error.sample_input
-        assert not assert_same_outcome(
-            partial(info.op, sample.input, *sample.args, **sample.kwargs)
-        )
+        case = error.sample_input
+        assert not assert_same_outcome(partial(info.op, case.input, *case.args, **case.kwargs))

@@ -12,7 +12,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from support import channels_last, distinct, with_gradient
-from switching import assert_same, assert_served, kernels_reached, saved_bytes
+from switching import assert_same, assert_served, is_served, kernels_reached, saved_bytes
 from torch import nn
 from torch.autograd import forward_ad, grad
 from torch.func import grad as func_grad
@@ -22,10 +22,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import torchpool
 
-pytestmark = [
-    pytest.mark.integration,
-    pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning"),
-]
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 
 
 def pools(x):
@@ -44,30 +41,26 @@ def network():
     return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(4, 2)).eval()
 
 
-def is_on():
-    return bool(kernels_reached(lambda: F.max_pool1d(torch.ones(1, 2), 2))[1])
-
-
 @pytest.fixture
 def x():
     return distinct(2, 3, 5, 6)
 
 
 def test_the_switch_and_its_context():
-    assert not is_on()
+    assert not is_served()
     with torchpool.enable():
         with torchpool.enable():
-            assert is_on()
-        assert is_on()
+            assert is_served()
+        assert is_served()
         torchpool.disable()
-        assert not is_on()
+        assert not is_served()
     torchpool.enable(), torchpool.enable()
     gc.collect()
-    assert is_on()
+    assert is_served()
     torchpool.disable()
     with pytest.raises(KeyError), torchpool.enable():
         raise KeyError
-    assert not is_on()
+    assert not is_served()
 
 
 @pytest.mark.parametrize("forward_is_on", [True, False])
@@ -200,6 +193,7 @@ def small_pnasnet():
     return stem.eval()
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize(
     ("build", "size", "count"),
     [
@@ -218,6 +212,7 @@ def test_every_call_of_a_real_model(build, size, count):
     assert ours["scatter_taps"] + ours["avg_pool_transpose"] == count
 
 
+@pytest.mark.integration
 def test_a_3d_unet_on_a_tensor_subclass():
     monai = pytest.importorskip("monai")
     unet = monai.networks.nets.BasicUNet(3, features=[2] * 6).double()
@@ -227,6 +222,7 @@ def test_a_3d_unet_on_a_tensor_subclass():
         assert F.max_pool3d(volume, 2).meta["name"] == "scan"
 
 
+@pytest.mark.integration
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("method", ["DeepLift", "LRP"])
 def test_attributions(method):
@@ -292,6 +288,7 @@ RECORDERS = {
 }
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("recorder", RECORDERS)
 def test_recorded_programs_are_what_they_were(recorder):
     """For a fused model too."""
@@ -303,24 +300,31 @@ def test_recorded_programs_are_what_they_were(recorder):
     assert RECORDERS[recorder](torchpool.fuse(copy.deepcopy(model)), x) == expected
 
 
+@pytest.mark.integration
 def test_recorded_programs_are_served_when_they_run():
     model, x = network(), torch.randn(2, 3, 9, 9)
     for program in (torch.jit.trace(model, x), torch.export.export(model, (x,)).module()):
         assert_served(partial(with_gradient, program, x))
 
 
+@pytest.mark.integration
 def test_inductor_takes_our_strides():
     """It calls torch's operator for a window this large, and checks the strides of the result."""
     pool, x = nn.AdaptiveMaxPool2d(2), channels_last(distinct(2, 3, 17, 17))
     assert_served(partial(with_gradient, torch.compile(pool, fullgraph=True), x))
 
 
-@pytest.mark.slow
-def test_compiled_autograd_of_an_eager_graph(x):
-    expected = backward_of(pools, x.clone())
+@pytest.mark.integration
+@pytest.mark.parametrize("backend", ["eager", "aot_eager"])
+@pytest.mark.parametrize("layout", [torch.clone, channels_last])
+def test_compiled_autograd_of_an_eager_graph(x, backend, layout):
+    expected, x = backward_of(pools, layout(x)), layout(x)
+    torch.compiler.reset()
     with torchpool.enable():
         result = pools(x.requires_grad_()).sum()
-        with torch._dynamo.compiled_autograd._enable(torch.compile(backend="eager")):
+        with torch._dynamo.compiled_autograd._enable(
+            torch.compile(backend=backend, fullgraph=True)
+        ):
             result.backward()
     assert_same(x.grad, expected)
 
@@ -361,6 +365,7 @@ assert later[0] == kernels and later[1] < blocks + 500 and later[2] < memory * 1
 """
 
 
+@pytest.mark.integration
 def test_importing_changes_nothing_and_switching_leaks_nothing():
     run = subprocess.run([sys.executable, "-c", FRESH_PROCESS], capture_output=True, text=True)
     assert (run.returncode, run.stderr) == (0, "")

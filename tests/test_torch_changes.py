@@ -44,13 +44,8 @@ from torch.testing._internal.distributed import fake_pg
 init_process_group("fake", store=HashStore(), rank=0, world_size=1)
 pool(tensor.DTensor.from_local(x, tensor.init_device_mesh("cpu", (1,))))
 """
-GPU = """
-torchpool._build.CUDA_ARCHS = ["sm_90"]
-torchpool._extension.gpus.warn_once(torch.device("cuda:0"))
-"""
 # For each feature, a name that it needs and a use of it.
 FEATURES = {
-    "GPUs": ("torch.cuda._lazy_call", GPU),
     "torch.func": (
         "torch._functorch.utils.enable_single_level_autograd_function",
         "torch.func.grad(lambda x: pool(x).sum())(x)",

@@ -129,7 +129,7 @@ def test_vmap_needs_no_loop(name, in_dim, device):
 
 
 def test_vmap_over_only_one_operand():
-    values, indices = distinct(3, 2, 4), torch.randint(8, (3, 2, 4))
+    values, indices = distinct(3, 2, 4), torch.randint(2, (3, 2, 4)) + torch.arange(0, 8, 2)
     for in_dims, operands in [((0, None), (values, indices[0])), ((None, 0), (values[0], indices))]:
         expected = P.max_unpool1d(*torch.broadcast_tensors(*operands), 2)
         assert_equal(func.vmap(lambda v, i: P.max_unpool1d(v, i, 2), in_dims)(*operands), expected)

@@ -27,10 +27,10 @@ if not _launcher.is_launching():  # A program that is launched must be the first
     from torchpool._extension import build_info
     from torchpool._fuse import fuse
     from torchpool._profile import profile
-    from torchpool._switch import disable, enable
+    from torchpool._switch import disable, enable, is_enabled
 
     _compile_cache.watch_operators()
-    _help.shorten_signatures(build_info, convert, disable, enable, fuse, profile, revert)
+    _help.shorten_signatures(build_info, convert, disable, enable, fuse, is_enabled, profile, revert)
 
 __all__ = [
     "__version__",
@@ -40,6 +40,7 @@ __all__ = [
     "enable",
     "functional",
     "fuse",
+    "is_enabled",
     "nn",
     "profile",
     "revert",

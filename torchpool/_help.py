@@ -26,7 +26,8 @@ _ARGUMENTS = {
     "input ends.",
     "return_indices": "Also return each winner's flat offset among the pooled axes, or -1 for a\n"
     "window with no element.",
-    "count_include_pad": "Count taps in the padding, though never those past it, in the divisor.",
+    "count_include_pad": "Count taps in the padding, though never those past it, in the divisor.\n"
+    "With a mask it has no effect.",
     "divisor_override": "Divide by this instead of the count.",
     "output_size": "The number of bins, for all axes or for each. ``None`` keeps a length.",
     "keepdim": "Keep the pooled axes, with length 1.",

@@ -38,11 +38,6 @@ def _needed_for(feature: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
     return decorate
 
 
-@_needed_for("GPUs")
-def on_cuda_start() -> Callable[[Callable[[], None]], None]:
-    return torch.cuda._lazy_call
-
-
 @_needed_for("gradients under transforms, modes and compilers")
 def are_transforms_active() -> bool:
     return torch._C._are_functorch_transforms_active()

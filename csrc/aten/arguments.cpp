@@ -2,8 +2,10 @@
 
 #include <ATen/Context.h>
 
+#include "aten/derivative.h"
 #include "ops/backend.h"
 #include "ops/checks.h"
+#include "ops/layout.h"
 #include "ops/ordinary.h"
 
 namespace torchpool::aten {
@@ -132,7 +134,9 @@ bool is_read_in_place(const Tensor& input, const Pooling& p) {
     if (input.size(dim) > 1 && input.stride(dim) != expected) return false;
     expected *= input.size(dim);
   }
-  return true;
+  return ops::Layout(input, p.ndim - p.rank, p.rank, p.input_channels_last)
+      .as_slice(input)
+      .has_value();
 }
 
 }  // namespace
@@ -156,8 +160,19 @@ Refusal read(const Operator& op, Arguments arguments, Pooling& p) {
   // What torch makes of a lone volume in some other order depends on its release and the device.
   const bool is_odd_volume = op.rank == 3 && !is_batched &&
                              (!is_contiguous || (!input.is_contiguous() && input.stride(0) == 1));
-  if (is_odd_volume && !torch_may_refuse(op)) return "an unbatched volume with unusual strides";
+  if (torch_may_refuse(op)) return nullptr;
+  if (is_odd_volume) return "an unbatched volume with unusual strides";
+  // Ours takes two more passes to choose among equal indices, where torch's threads just race.
+  if (op.family == Family::Unpool && input.is_cuda()) return "its unpooling is faster on a GPU";
   return nullptr;
+}
+
+bool takes_indices(const Operator& op, const Pooling& p, const Tensor& indices) {
+  if (indices.is_cpu()) return p.windows_hold(indices);
+  // A GPU cannot tell without a synchronisation, except by asserting. But torch's kernel for 2d
+  // windows ignores other indices too, and a derivative has those of its forward pass.
+  if ((op.family == Family::Max && op.rank == 2) || is_in_builtin_derivative()) return true;
+  return torch_may_refuse(op) && p.windows_hold(indices);
 }
 
 std::vector<c10::IValue> backward_options(const Pooling& p) {

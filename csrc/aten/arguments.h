@@ -20,6 +20,10 @@ inline const Tensor& input_of(const Operator& op, Arguments arguments) {
 // what our operators refuse themselves. So it need not word any error: torch will.
 Refusal read(const Operator& op, Arguments arguments, Pooling& pooling);
 
+// Whether we serve the gradient of a max for these indices. Our kernels follow an index only within
+// its own window, and torch's anywhere in the volume.
+bool takes_indices(const Operator& op, const Pooling& pooling, const Tensor& indices);
+
 // The arguments of torch's backward operator that come after the input and before the indices.
 std::vector<c10::IValue> backward_options(const Pooling& pooling);
 

@@ -1,12 +1,14 @@
 #include "aten/derivative.h"
 
 #include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/ops/empty.h>
+#include <c10/core/impl/TorchDispatchModeTLS.h>
+#include <c10/util/ScopeExit.h>
 #include <torch/csrc/autograd/custom_function.h>
 
 #include <cstring>
 
 #include "aten/arguments.h"
-#include "ops/layout.h"
 #include "ops/ordinary.h"
 
 namespace torchpool::aten {
@@ -17,6 +19,8 @@ using torch::autograd::variable_list;
 
 using Fields = std::array<int64_t, sizeof(Pooling) / sizeof(int64_t)>;
 static_assert(std::has_unique_object_representations_v<Pooling>);
+
+thread_local bool is_in_our_derivative = false;
 
 c10::OperatorHandle backward_operator(const Pooling& p) {
   const Operator* op = std::find_if(std::begin(kOperators), std::end(kOperators), [&](auto& op) {
@@ -30,14 +34,17 @@ c10::OperatorHandle backward_operator(const Pooling& p) {
 Tensor backward_through_torch(const Pooling& p, Tensor grad_output, const Tensor& taps) {
   Tensor input, indices;
   {
-    // These are constants, which a transform or a mode must not wrap.
-    const c10::impl::ForceDispatchKeyGuard plain(c10::default_included_set,
-                                                 c10::default_excluded_set);
+    // These are constants, which a transform or a mode must not wrap. A compiler has to see them.
+    using Modes = c10::impl::TorchDispatchModeTLS;
+    std::optional<c10::impl::ForceDispatchKeyGuard> plain;
+    if (!Modes::get_mode(c10::impl::TorchDispatchModeKey::FAKE)) {
+      plain.emplace(c10::default_included_set, c10::default_excluded_set);
+    }
     // The operator reads only the input's shape and strides.
-    const at::TensorOptions options = at::device(grad_output.device()).dtype(grad_output.dtype());
-    const c10::SymIntArrayRef shape = c10::fromIntArrayRefSlow(p.input_shape());
-    input = ops::Layout(grad_output, p.ndim - p.rank, p.rank, p.gradient_channels_last)
-                .allocate(shape, options);
+    const at::MemoryFormat last =
+        p.rank == 2 ? at::MemoryFormat::ChannelsLast : at::MemoryFormat::ChannelsLast3d;
+    input = at::empty(p.input_shape(), at::device(grad_output.device()).dtype(grad_output.dtype()),
+                      p.gradient_channels_last ? last : at::MemoryFormat::Contiguous);
     if (taps.defined()) indices = p.indices_of(taps);
   }
   // In torch the gradient is linked to the input, for which its derivative is zero.
@@ -52,6 +59,8 @@ Tensor backward_through_torch(const Pooling& p, Tensor grad_output, const Tensor
     stack.emplace_back(indices.clamp_min(0));
   }
   stack.insert(stack.begin(), {grad_output, input});
+  is_in_our_derivative = true;
+  const auto reset = c10::make_scope_exit([] { is_in_our_derivative = false; });
   backward_operator(p).callBoxed(stack);
   return stack[0].toTensor();
 }
@@ -64,29 +73,56 @@ struct Pooled {
 
 }  // namespace
 
-struct Pool : torch::autograd::Function<Pool> {
+template <class Named>
+struct Pool : torch::autograd::Function<Named> {
+  static constexpr bool is_traceable = true;  // For compiled autograd.
+
   static Tensor forward(AutogradContext* context, const Tensor& /*input*/, const Pooled& pooled) {
     Fields fields;
     std::memcpy(fields.data(), &pooled.pooling, sizeof(Pooling));
     context->saved_data["pooling"] = at::IntArrayRef(fields);
     if (pooled.taps.defined()) context->save_for_backward({pooled.taps});
+    context->set_materialize_grads(false);  // An optimizer tells zeros from no gradient.
     return pooled.output;
   }
 
   static variable_list backward(AutogradContext* context, const variable_list& grads) {
+    const Tensor& grad = grads[0];
+    if (!grad.defined()) return {Tensor(), Tensor()};
     Pooling p;
     std::memcpy(&p, context->saved_data["pooling"].toIntVector().data(), sizeof(Pooling));
     const Tensor taps = is_max(p.family) ? context->get_saved_variables()[0] : Tensor();
-    const Tensor& grad = grads[0];
     const bool is_direct =
         ops::is_ordinary(grad) && !c10::GradMode::is_enabled() && !ops::has_tangent(grad);
     return {is_direct ? p.backward(grad, taps) : backward_through_torch(p, grad, taps), Tensor()};
   }
 };
 
+// torch names a node after its type.
+struct MaxPool2d : Pool<MaxPool2d> {};
+struct MaxPool3d : Pool<MaxPool3d> {};
+struct AvgPool2d : Pool<AvgPool2d> {};
+struct AvgPool3d : Pool<AvgPool3d> {};
+struct AdaptiveMaxPool2d : Pool<AdaptiveMaxPool2d> {};
+struct AdaptiveMaxPool3d : Pool<AdaptiveMaxPool3d> {};
+struct AdaptiveAvgPool2d : Pool<AdaptiveAvgPool2d> {};
+struct AdaptiveAvgPool3d : Pool<AdaptiveAvgPool3d> {};
+
 Tensor record(const Pooling& pooling, const Tensor& input, const Tensor& output,
               const Tensor& taps) {
-  return Pool::apply(input, Pooled{pooling, output, taps});
+  const Pooled pooled{pooling, output, taps};
+  const auto apply = [&](auto planar, auto solid) {
+    return pooling.rank == 2 ? planar.apply(input, pooled) : solid.apply(input, pooled);
+  };
+  if (pooling.family == Family::Max) return apply(MaxPool2d{}, MaxPool3d{});
+  if (pooling.family == Family::Average) return apply(AvgPool2d{}, AvgPool3d{});
+  if (pooling.family == Family::AdaptiveMax) return apply(AdaptiveMaxPool2d{}, AdaptiveMaxPool3d{});
+  return apply(AdaptiveAvgPool2d{}, AdaptiveAvgPool3d{});
+}
+
+bool is_in_builtin_derivative() {
+  const auto node = torch::autograd::get_current_node();
+  return is_in_our_derivative || (node && node->is_traceable());
 }
 
 }  // namespace torchpool::aten

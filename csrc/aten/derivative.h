@@ -9,4 +9,7 @@ namespace torchpool::aten {
 Tensor record(const Pooling& pooling, const Tensor& input, const Tensor& output,
               const Tensor& taps);
 
+// Whether this thread is running one of torch's own backward nodes, or ours.
+bool is_in_builtin_derivative();
+
 }  // namespace torchpool::aten

@@ -1,8 +1,10 @@
 #include "aten/pooling.h"
 
+#include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/record_function.h>
 
 #include "ops/backend.h"
+#include "ops/ordinary.h"
 #include "ops/windows.h"
 
 // The operators are called directly, so a profiler has to be told of them.
@@ -79,8 +81,20 @@ std::tuple<Tensor, Tensor> Pooling::forward(const Tensor& input, bool with_taps)
 Tensor Pooling::indices_of(const Tensor& taps) const {
   if (taps.scalar_type() == at::kLong) return in_output_format(*this, taps);
   return in_output_format(*this, with_windows(*this, input_channels_last, [&](auto... windows) {
-    return ops::taps_to_indices(taps, input_size(*this), windows...);
+    if (ops::has_ordinary_keys(taps.key_set())) {
+      return ops::taps_to_indices(taps, input_size(*this), windows...);
+    }
+    return c10::Dispatcher::singleton()  // Compiled autograd is tracing.
+        .findSchemaOrThrow("torchpool::_taps_to_indices", "")
+        .typed<decltype(ops::taps_to_indices)>()
+        .call(taps, input_size(*this), windows...);
   }));
+}
+
+bool Pooling::windows_hold(const Tensor& indices) const {
+  return with_windows(*this, gradient_channels_last, [&](auto... windows) {
+    return ops::Windows(indices, input_size(*this), windows...).hold(indices);
+  });
 }
 
 Tensor Pooling::backward(const Tensor& grad_output, const Tensor& winners) const {

@@ -36,6 +36,7 @@ struct Pooling {
   // The output and, if asked of a max, its taps. These throw c10::ValueError as the operators do.
   std::tuple<Tensor, Tensor> forward(const Tensor& input, bool with_taps) const;
   Tensor indices_of(const Tensor& taps) const;
+  bool windows_hold(const Tensor& indices) const;
   // `winners` are taps or indices, and undefined for an average.
   Tensor backward(const Tensor& grad_output, const Tensor& winners) const;
   Tensor unpool(const Tensor& input, const Tensor& indices) const;

@@ -7,6 +7,7 @@
 
 #include <ATen/SavedTensorHooks.h>
 #include <ATen/TensorSubclassLikeUtils.h>
+#include <ATen/native/Resize.h>
 #include <c10/util/ScopeExit.h>
 #include <torch/csrc/PyInterpreter.h>
 #include <torch/csrc/utils/pybind.h>
@@ -28,13 +29,14 @@ using torch::jit::Stack;
 
 // Whose kernels a thread's calls run on.
 enum class Route {
-  Switch,  // As `is_enabled` says.
+  Switch,  // As `enabled_devices` says.
   Torch,
   Ours,
   Rectified,  // Turns into Ours once a max has been served, followed by a ReLU.
 };
 
-std::atomic<bool> is_enabled = false;
+constexpr int kCpuBit = 1, kCudaBit = 2;
+std::atomic<int> enabled_devices = 0;
 thread_local Route route = Route::Switch;
 
 // Is told of each outermost forward call, and returns what to tell of its result.
@@ -97,17 +99,43 @@ Stack pool(const Operator& op, const Pooling& pooling, const Tensor& given, bool
   return with_indices ? Stack{output, indices} : Stack{output};
 }
 
+// For an `out=` overload. Returns false if torch is to judge the `outs`.
+bool copy_results(Stack& results, Arguments outs) {
+  for (size_t i = 0; i < outs.size(); ++i) {
+    const Tensor &out = outs[i].toTensor(), &result = results[i].toTensor();
+    if (!ops::has_ordinary_keys(out.key_set()) || out.dtype() != result.dtype() ||
+        out.device() != result.device()) {
+      return false;
+    }
+  }
+  for (size_t i = 0; i < outs.size(); ++i) {
+    const Tensor &out = outs[i].toTensor(), result = results[i].toTensor();
+    if (at::native::resize_output(out, result.sizes())) {
+      out.as_strided_(result.sizes(), result.strides());
+    }
+    results[i] = out.copy_(result);
+  }
+  return true;
+}
+
 class Kernel final : public c10::OperatorKernel {
  public:
-  Kernel(const Operator& op, bool is_above_autograd, c10::SafeKernelFunction original)
-      : op_(op), is_above_autograd_(is_above_autograd), original_(std::move(original)) {}
+  Kernel(const Operator& op, const c10::OperatorHandle& handle, bool is_above_autograd,
+         c10::SafeKernelFunction original)
+      : op_(op),
+        outs_(handle.schema().is_mutable() ? handle.schema().returns().size() : 0),
+        is_above_autograd_(is_above_autograd),
+        original_(std::move(original)) {}
 
   void operator()(const c10::OperatorHandle& handle, c10::DispatchKeySet keys, Stack* stack) {
-    const bool is_on = route == Route::Switch ? is_enabled.load() : route != Route::Torch;
-    const Arguments arguments = torch::jit::last(*stack, handle.schema().arguments().size());
+    const Arguments all = torch::jit::last(*stack, handle.schema().arguments().size());
+    const Arguments arguments = all.slice(0, all.size() - outs_);
+    const int device = input_of(op_, arguments).is_cuda() ? kCudaBit : kCpuBit;
+    const bool is_on = route == Route::Switch ? enabled_devices & device : route != Route::Torch;
     const auto run = [&] {
-      if (const std::optional<Stack> results = is_on ? serve(keys, arguments) : std::nullopt) {
-        torch::jit::drop(*stack, arguments.size());
+      std::optional<Stack> results = is_on ? serve(keys, arguments) : std::nullopt;
+      if (results && copy_results(*results, all.slice(arguments.size()))) {
+        torch::jit::drop(*stack, all.size());
         stack->insert(stack->end(), results->begin(), results->end());
       } else {
         original_.callBoxed(handle, keys, stack);
@@ -179,6 +207,7 @@ class Kernel final : public c10::OperatorKernel {
         return results;
       }
       const Tensor indices = is_max(op_.family) ? arguments.back().toTensor() : Tensor();
+      if (indices.defined() && !takes_indices(op_, pooling, indices)) return std::nullopt;
       return Stack{pooling.backward(arguments[0].toTensor(), indices)};
     } catch (const c10::ValueError&) {
       return std::nullopt;  // The caller expects torch's words for it.
@@ -186,40 +215,77 @@ class Kernel final : public c10::OperatorKernel {
   }
 
   const Operator& op_;
+  const size_t outs_;  // How many arguments at the end take the results.
   const bool is_above_autograd_;
   const c10::SafeKernelFunction original_;
 };
 
+c10::OperatorName out_overload(const Operator& op) {
+  std::string name = op.name;
+  if (const size_t at = name.find("::_"); at != std::string::npos) name.erase(at + 2, 1);
+  return {name, op.role == Role::Backward ? "grad_input" : "out"};
+}
+
+// One of torch's kernels that is yet to be replaced.
+struct Place {
+  const Operator* op;
+  c10::OperatorHandle handle;
+  DispatchKey key;
+  DispatchKey found_under;  // An alias key's kernel is found under a key that it stands for.
+
+  // By another library, which may take its kernel away again and leave ours with none to call.
+  bool is_overridden() const {
+    const bool is_alias = key != found_under;
+    const std::string shadowed = c10::str('\n', key, is_alias ? "[alias]" : "", " (inactive)");
+    return (is_alias && handle.hasKernelForDispatchKey(found_under)) ||
+           handle.dumpState().find(shadowed) != std::string::npos;
+  }
+};
+
+std::vector<Place> all_places() {
+  std::vector<Place> places;
+  for (const Operator& op : kOperators) {
+    const auto add = [&](const c10::OperatorHandle& handle, DispatchKey key, DispatchKey under) {
+      if (handle.hasKernelForDispatchKey(key)) places.push_back({&op, handle, key, under});
+    };
+    const auto handle = c10::Dispatcher::singleton().findSchemaOrThrow(op.name, "");
+    if (op.role == Role::Composite) {
+      add(handle, DispatchKey::CompositeImplicitAutograd, DispatchKey::CPU);
+      continue;
+    }
+    if (op.role == Role::Forward) add(handle, DispatchKey::Autograd, DispatchKey::AutogradCPU);
+    const auto with_out = c10::Dispatcher::singleton().findSchema(out_overload(op));
+    for (const DispatchKey key : {DispatchKey::CPU, DispatchKey::CUDA}) {
+      add(handle, key, key);
+      if (with_out) add(*with_out, key, key);
+    }
+  }
+  return places;
+}
+
 // The kernels are never removed: the dispatcher's tables cannot safely change under a thread that
 // is calling through them. While the switch is off they only pass calls on.
 void install() {
-  static std::once_flag once;
-  std::call_once(once, [] {
-    struct Silence : c10::WarningHandler {
-      void process(const c10::Warning&) override {}
-    } silence;
-    const c10::WarningUtils::WarningHandlerGuard overriding_is_meant(&silence);
-    static torch::Library& library =
-        *new torch::Library(torch::Library::IMPL, "aten", std::nullopt, __FILE__, __LINE__);
-    for (const Operator& op : kOperators) {
-      const auto handle = c10::Dispatcher::singleton().findSchemaOrThrow(op.name, "");
-      // An alias key's kernel is found under one of the keys that it stands for.
-      const auto replace = [&](DispatchKey key, DispatchKey found_under) {
-        if (!handle.hasKernelForDispatchKey(key)) return;
-        auto kernel = std::make_unique<Kernel>(op, c10::isAliasDispatchKey(key),
-                                               handle.getComputedKernelForDispatchKey(found_under));
-        library.impl(
-            op.name,
-            torch::dispatch(key, torch::CppFunction::makeFromBoxedFunctor(std::move(kernel))));
-      };
-      if (op.role == Role::Composite) {
-        replace(DispatchKey::CompositeImplicitAutograd, DispatchKey::CPU);
-        continue;
-      }
-      if (op.role == Role::Forward) replace(DispatchKey::Autograd, DispatchKey::AutogradCPU);
-      for (const DispatchKey key : {DispatchKey::CPU, DispatchKey::CUDA}) replace(key, key);
+  static std::mutex mutex;
+  const std::lock_guard lock(mutex);
+  static std::vector<Place> waiting = all_places();
+  static torch::Library& library =
+      *new torch::Library(torch::Library::IMPL, "aten", std::nullopt, __FILE__, __LINE__);
+  struct Silence : c10::WarningHandler {
+    void process(const c10::Warning&) override {}
+  } silence;
+  const c10::WarningUtils::WarningHandlerGuard overriding_is_meant(&silence);
+  for (const Place& place : std::exchange(waiting, {})) {
+    if (place.is_overridden()) {
+      waiting.push_back(place);
+      continue;
     }
-  });
+    const auto& [op, handle, key, found_under] = place;
+    auto kernel = std::make_unique<Kernel>(*op, handle, key != found_under,
+                                           handle.getComputedKernelForDispatchKey(found_under));
+    library.impl(c10::toString(handle.operator_name()).c_str(),
+                 torch::dispatch(key, torch::CppFunction::makeFromBoxedFunctor(std::move(kernel))));
+  }
 }
 
 }  // namespace
@@ -230,13 +296,16 @@ void bind_switch(py::module_& module) {
       .value("TORCH", Route::Torch)
       .value("OURS", Route::Ours)
       .value("RECTIFIED", Route::Rectified);
+  module.attr("DEVICE_BITS") = py::dict(py::arg("cpu") = kCpuBit, py::arg("cuda") = kCudaBit);
+  module.def("is_enabled", [] { return enabled_devices != 0; });
   // Each of these returns the setting that it replaces.
-  module.def("set_enabled", [](bool enabled) {
-    if (enabled) install();
-    return is_enabled.exchange(enabled);
+  module.def("set_enabled", [](int devices) {
+    if (devices != 0) install();
+    return enabled_devices.exchange(devices);
   });
   module.def("set_route", [](Route next) {
-    install();
+    static std::once_flag once;  // This is called for every fused pair.
+    std::call_once(once, install);
     return std::exchange(route, next);
   });
   module.def("set_observer", [](py::object next) {

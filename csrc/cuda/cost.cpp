@@ -84,24 +84,27 @@ double scatter_cost(const Geometry& g, const Tile& tile, const ScatterLayout& la
 }  // namespace
 
 double tile_cost(const Geometry& g, const Traits& traits, const Tile& tile, const Limits& limits) {
-  const bool transposed = traits.transposed;
-  const Extents sources = tile.round_sources();
-  double cost = kBlockSetup +
-                tile.rounds * transfer(g, tile, sources, !transposed, traits.source_size) +
-                transfer(g, tile, tile.targets, transposed, traits.result_size);
-  if (traits.reads_taps || traits.writes_taps) {
-    cost += tile.rounds *
-            transfer(g, tile, transposed ? sources : tile.targets, false, g.index_taps ? 8 : 1);
-  }
+  if (!has_few_points(tile)) return INFINITY;
+  double cost = kBlockSetup;
   int bytes;
   if (traits.reads_taps) {
     const ScatterLayout layout = scatter_layout(g, traits, tile);
-    cost += scatter_cost(g, tile, layout);
     bytes = layout.bytes;
+    if (bytes > limits.shared_bytes) return INFINITY;
+    cost += scatter_cost(g, tile, layout);
   } else {
     const PassLayout layout = pass_layout(g, traits, tile);
-    cost += passes_cost(g, traits, tile, layout);
     bytes = layout.bytes;
+    if (bytes > limits.shared_bytes || !can_run(g, traits, tile, layout)) return INFINITY;
+    cost += passes_cost(g, traits, tile, layout);
+  }
+  const bool transposed = traits.transposed;
+  const Extents sources = tile.round_sources();
+  cost += tile.rounds * transfer(g, tile, sources, !transposed, traits.source_size) +
+          transfer(g, tile, tile.targets, transposed, traits.result_size);
+  if (traits.reads_taps || traits.writes_taps) {
+    cost += tile.rounds *
+            transfer(g, tile, transposed ? sources : tile.targets, false, g.index_taps ? 8 : 1);
   }
   // Smaller tiles let more blocks share a multiprocessor, so that some load while others compute.
   const double crowding = 1 + 0.1 * bytes / limits.shared_bytes;

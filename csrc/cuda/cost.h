@@ -7,6 +7,7 @@
 
 namespace torchpool::cuda {
 
+// Infinite for a tile that the kernels cannot run.
 double tile_cost(const Geometry&, const Traits&, const Tile&, const Limits&);
 double team_cost(const Geometry&, const Traits&, Access, const Team&, const Limits&);
 

@@ -27,6 +27,15 @@ class MaskReader {
     }
   }
 
+  // The place of a plane's channel among values that the mask shares as it does its bytes.
+  template <class Int>
+  TORCHPOOL_DEVICE Int volume_of(Int plane, Int channels, Int channel) const {
+    if (!is_shared_) return plane * channels + channel;
+    int shared = plane;
+    repeats_.peel(shared);
+    return has_channels_ ? shared * channels + channel : shared;
+  }
+
   // Bit i is set if element offset + i is present. All N lie in one pixel or, without channels, in
   // one volume.
   template <int N, class Int>

@@ -23,8 +23,17 @@ Workspace allocate(size_t bytes) {
   return {owner, owner->get()};
 }
 
+namespace {
+
 const CudaKernels kKernels;
 
+PyObject* load_error_of_current_gpu(PyObject*, PyObject*) {
+  return Py_BuildValue("z", load_error());
+}
+
+PyMethodDef methods[] = {{"load_error", load_error_of_current_gpu, METH_NOARGS, nullptr}, {}};
+
+}  // namespace
 }  // namespace torchpool::cuda
 
-TORCHPOOL_BACKEND_MODULE(TORCH_EXTENSION_NAME, torchpool::cuda::kKernels)
+TORCHPOOL_BACKEND_MODULE(TORCH_EXTENSION_NAME, torchpool::cuda::kKernels, torchpool::cuda::methods)

@@ -26,14 +26,18 @@ std::vector<Pass> separate(const Geometry& g, const Traits& traits, int workspac
   }
   if (passes.size() < 2) return {};
 
-  double cost = 0;
+  const auto traffic = [&](const Pass& pass) {
+    const double elements = result_count(pass.geometry, false) + result_count(pass.geometry, true);
+    return traffic_cost(elements * workspace_size);
+  };
+  // The traffic alone often rules the passes out, which spares planning them.
+  double gain = make_plan(g, traits, true, limits).cost;
+  for (const Pass& pass : passes) gain -= traffic(pass);
   for (const Pass& pass : passes) {
-    const Geometry& part = pass.geometry;
-    const double elements = result_count(part, false) + result_count(part, true);
-    cost += std::max(make_plan(part, traits, true, limits).cost,
-                     traffic_cost(elements * workspace_size));
+    if (gain <= 0) break;
+    gain -= std::max(make_plan(pass.geometry, traits, true, limits).cost - traffic(pass), 0.0);
   }
-  return cost < make_plan(g, traits, true, limits).cost ? passes : std::vector<Pass>();
+  return gain > 0 ? passes : std::vector<Pass>();
 }
 
 }  // namespace torchpool::cuda

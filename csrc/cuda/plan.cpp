@@ -1,82 +1,25 @@
 #include "cuda/plan.h"
 
 #include <map>
+#include <mutex>
 #include <optional>
 
 #include "cuda/cost.h"
+#include "cuda/tile_search.h"
 
 namespace torchpool::cuda {
 namespace {
 
-// Searches for the cheapest tile with one access.
-class TileSearch {
- public:
-  TileSearch(const Plan& plan, const Traits& traits, const Limits& limits)
-      : plan_(plan), traits_(traits), limits_(limits) {
-    // Long stride-1 windows are feasible only in strips.
-    Extents smallest = {1, 1, 1, 1, 1};
-    for (int a = 0; a < kAxes; ++a) {
-      if (plan.geometry.axes[a].longest(traits.transposed) <= kMaxChain) continue;
-      smallest[kFirstAxis + a] = std::min<int64_t>(kShortStrip, length(kFirstAxis + a));
-    }
-    if (!consider(smallest)) return;
-    grow(smallest, kChannels, /*is_whole=*/true);
-    // Those steps may have left some room.
-    for (int d = kVolumes; d < kChannels; ++d) {
-      Extents targets = best->tile.targets;
-      do targets[d] += 1 + targets[d] / 16;
-      while (consider(targets));
-    }
-  }
-
-  std::optional<Plan> best;
-
- private:
-  int64_t length(int dimension) const {
-    return tensor_length(plan_.geometry, dimension, traits_.transposed);
-  }
-
-  // Returns whether the tile is feasible.
-  bool consider(const Extents& targets) {
-    const Geometry& g = plan_.geometry;
-    plan_.tile = make_tile(g, traits_, plan_.access, targets);
-    for (int d = 0; d < kTileRank; ++d) {
-      if (targets[d] * plan_.tile.lanes_along(d) > length(d)) return false;
-    }
-    if (!is_feasible(g, traits_, plan_.tile, limits_)) {
-      plan_.tile.rounds = most_rounds(g, traits_, plan_.tile);
-      if (plan_.tile.rounds == 1 || !is_feasible(g, traits_, plan_.tile, limits_)) return false;
-    }
-    plan_.cost = tile_cost(g, traits_, plan_.tile, limits_);
-    if (!best || plan_.cost < best->cost) best = plan_;
-    return true;
-  }
-
-  // Tries the larger extents of this dimension and of those before it. Each is about a third more
-  // than the last, and cuts the tensor evenly. A tile takes more volumes only if it has whole ones.
-  void grow(Extents targets, int dimension, bool is_whole) {
-    if (dimension == kVolumes && !is_whole) return;
-    const int64_t vectors = ceil_div(length(dimension), plan_.tile.lanes_along(dimension));
-    do {
-      const int64_t count = ceil_div(vectors, targets[dimension]);
-      if (dimension > kVolumes) grow(targets, dimension - 1, is_whole && count == 1);
-      if (count == 1) return;
-      int64_t extent = ceil_div(vectors, count * 3 / 4);
-      // Channels that do not fill whole lines of shared memory would meet in its banks.
-      if (dimension == kChannels)
-        extent = std::min(vectors, extent < 8 ? 2 * targets[dimension] : ceil_div(extent, 8) * 8);
-      targets[dimension] = std::min<int64_t>(extent, kMaxTilePoints + 1);
-    } while (consider(targets));
-  }
-
-  Plan plan_;
-  const Traits& traits_;
-  const Limits& limits_;
-};
-
 Plan with_team(Plan plan, const Traits& traits, const Limits& limits) {
   plan.team = make_team(plan.geometry, traits, plan.access, limits);
   plan.cost = team_cost(plan.geometry, traits, plan.access, plan.team, limits);
+  return plan;
+}
+
+std::optional<Plan> with_tile(Plan plan, const Traits& traits, const Limits& limits, double rival) {
+  const auto found = search_tiles(plan.geometry, traits, plan.access, limits, rival);
+  if (!found) return std::nullopt;
+  plan.tile = found->tile, plan.cost = found->cost;
   return plan;
 }
 
@@ -105,7 +48,7 @@ Plan cheapest_plan(const Geometry& whole, const Traits& traits, bool aligned,
       plan.method = method;
       plan.access = access;
       const auto candidate = method == Method::Teams ? with_team(plan, traits, limits)
-                                                     : TileSearch(plan, traits, limits).best;
+                                                     : with_tile(plan, traits, limits, best->cost);
       if (candidate && (!best || candidate->cost < best->cost)) best = candidate;
     }
   }
@@ -144,10 +87,32 @@ Plan make_plan(const Geometry& g, const Traits& traits, bool aligned, const Limi
   // The search takes longer than a launch, and programs repeat their shapes.
   constexpr size_t kMostPlans = 4096;
   const auto key = plan_key(g, traits, aligned, limits);
-  thread_local std::map<std::remove_const_t<decltype(key)>, Plan> plans;
+  // Not one for each thread: nn.DataParallel makes new threads for every step.
+  static std::mutex mutex;
+  static auto& plans = *new std::map<std::remove_const_t<decltype(key)>, Plan>;
+  const std::lock_guard lock(mutex);
   if (const auto known = plans.find(key); known != plans.end()) return known->second;
-  if (plans.size() == kMostPlans) plans.clear();
+  if (plans.size() == kMostPlans) plans.erase(plans.begin());
   return plans[key] = cheapest_plan(g, traits, aligned, limits);
+}
+
+Plan make_plan(const Slice& slice, Traits traits, bool aligned, Limits limits) {
+  const auto& [g, pitches] = slice;
+  int64_t reach = pitches.plane, all_pitches = pitches.plane;
+  for (int a = 0; a < kAxes; ++a) {
+    reach = std::max(reach, pitches.axis[a] * g.axes[a].input);
+    all_pitches |= pitches.axis[a];
+  }
+  // Gaps make offsets longer than the plan reckons.
+  limits.max_offset /= std::max<int64_t>(ceil_div(reach, g.input_volume() * g.inner), 1);
+  traits.tuning =
+      is_compiled(traits, Method::Teams, Access::Row) ? Tuning::VectorTeams : Tuning::ScalarTeams;
+  // Rows with gaps between their elements have no vectors.
+  if (g.inner == 1 && pitches.axis[kW] != 1) traits.tuning = Tuning::ScalarTeams;
+  aligned &= all_pitches % traits.lanes(Access::Channels) == 0;
+  Plan plan = make_plan(g, traits, aligned, limits);
+  plan.pitches = pitches;
+  return plan;
 }
 
 }  // namespace torchpool::cuda

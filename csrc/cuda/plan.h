@@ -1,6 +1,7 @@
 // Which kernel serves a problem, and how its work is divided. Plain host code.
 #pragma once
 
+#include "cuda/slice.h"
 #include "cuda/team.h"
 #include "cuda/tile.h"
 
@@ -26,7 +27,8 @@ struct Plan {
   Access access;
   Tile tile;
   Team team;
-  double cost;  // Of all launches.
+  double cost;           // Of all launches.
+  Pitches pitches = {};  // Of the source, if it is a slice.
 };
 
 // Whether int32 holds every offset into `outer` volumes, and all window arithmetic.
@@ -35,5 +37,6 @@ bool offsets_fit(const Geometry&, int64_t outer, const Limits&);
 // The cheapest plan for a simplified problem. `aligned` says that every operand allows wide
 // accesses.
 Plan make_plan(const Geometry&, const Traits&, bool aligned, const Limits&);
+Plan make_plan(const Slice&, Traits, bool aligned, Limits);
 
 }  // namespace torchpool::cuda

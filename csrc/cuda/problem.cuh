@@ -73,7 +73,7 @@ struct Problem {
   Int source_size, result_size;  // Of a volume.
   Divider<Int> channels, columns, rows, slices;
 
-  Problem(const Geometry& g, bool transposed, bool with_taps)
+  Problem(const Geometry& g, bool transposed, bool with_taps, const Pitches& pitches = {})
       : source_size(g.inner), result_size(g.inner) {
     Int tap_pitch = with_taps;
     const auto next = [&](const Axis& a) {
@@ -94,6 +94,12 @@ struct Problem {
     w = next(g.axes[2]);
     h = next(g.axes[1]);
     d = next(g.axes[0]);
+    if (pitches.axis[kW] != 0) {
+      source_size = pitches.plane;
+      d.source_pitch = pitches.axis[0];
+      h.source_pitch = pitches.axis[1];
+      w.source_pitch = pitches.axis[2];
+    }
     channels = Divider<Int>(g.inner);
     columns = Divider<Int>(w.targets(transposed));
     rows = Divider<Int>(h.targets(transposed));

@@ -31,22 +31,37 @@ void launch_plan(const Op& op, const Plan& plan, const Limits& limits) {
   }
 }
 
+// Each launch has its own 64-bit base, so that offsets stay within 32 bits. All have the same size,
+// so the last may repeat a few volumes.
+template <class Op>
+void launch_in_parts(const Op& op, const Plan& plan, int64_t outer, int64_t source_pitch,
+                     const Limits& limits) {
+  const int64_t volumes = plan.geometry.outer;
+  const int64_t result_pitch = result_count(plan.geometry, Op::kTransposed) / volumes;
+  for (int64_t next = 0; next < outer; next += volumes) {
+    const int64_t first = std::min(next, outer - volumes);
+    Op part = op;
+    part.advance(first * source_pitch, first * result_pitch);
+    launch_plan(part, plan, limits);
+  }
+}
+
+template <class Op>
+bool is_aligned(const Op& op) {
+  return op.template is_aligned<Op::kTraits.lanes(Access::Channels)>();
+}
+
 // `g` has been simplified.
 template <class Op>
 void reduce(const Op& op, const Geometry& g, const Limits& limits) {
-  const bool aligned = op.template is_aligned<Op::kTraits.lanes(Access::Channels)>();
-  const Plan plan = make_plan(g, Op::kTraits, aligned, limits);
-  // Each launch has its own 64-bit base, so that offsets stay within 32 bits. All have the same
-  // size, so the last may repeat a few volumes.
-  const int64_t volumes = plan.geometry.outer;
-  for (int64_t next = 0; next < g.outer; next += volumes) {
-    const int64_t first = std::min(next, g.outer - volumes);
-    const int64_t inputs = first * g.input_volume() * g.inner;
-    const int64_t outputs = first * g.output_volume() * g.inner;
-    Op part = op;
-    part.advance(Op::kTransposed ? outputs : inputs, Op::kTransposed ? inputs : outputs);
-    launch_plan(part, plan, limits);
-  }
+  const Plan plan = make_plan(g, Op::kTraits, is_aligned(op), limits);
+  launch_in_parts(op, plan, g.outer, result_count(g, !Op::kTransposed) / g.outer, limits);
+}
+
+template <class Op>
+void reduce(const Op& op, const Slice& slice, const Limits& limits) {
+  const Plan plan = make_plan(slice, Op::kTraits, is_aligned(op), limits);
+  launch_in_parts(op, plan, slice.geometry.outer, slice.pitches.plane, limits);
 }
 
 }  // namespace torchpool::cuda

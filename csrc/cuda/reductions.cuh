@@ -121,13 +121,28 @@ struct Sum : Operands<In, Out, kTransposed, kHasTaps> {
   }
 };
 
-// Integer sums wrap around, which only unsigned ones may.
+// Wide enough that no sum overflows.
 template <class T>
-using AverageTotal = std::conditional_t<std::is_integral_v<T>, uint64_t, Math<T>>;
+using AverageTotal = std::conditional_t<!std::is_integral_v<T>, Math<T>,
+                                        std::conditional_t<sizeof(T) < 4, int64_t, __int128>>;
 
-// Dividing the lowest int64 by -1 would overflow.
-TORCHPOOL_DEVICE uint64_t truncated_quotient(uint64_t sum, int64_t count) {
-  return count == -1 ? 0 - sum : static_cast<int64_t>(sum) / count;
+// It wraps if it does not fit.
+TORCHPOOL_DEVICE int64_t truncated_quotient(__int128 sum, int64_t count) {
+  const unsigned __int128 dividend = sum < 0 ? -sum : sum;
+  const uint64_t divisor = count < 0 ? 0 - static_cast<uint64_t>(count) : count;
+  uint64_t high = dividend >> 64, low = dividend;
+  if (high == 0) {
+    low /= divisor;
+  } else {
+    // Long division: the quotient's bits enter `low` as the dividend's leave it.
+    high %= divisor;
+#pragma unroll 1
+    for (int bit = 0; bit < 64; ++bit) {
+      high = high << 1 | low >> 63, low <<= 1;
+      if (high >= divisor) high -= divisor, ++low;
+    }
+  }
+  return (sum < 0) != (count < 0) ? 0 - low : low;
 }
 
 // An average of passes keeps its intermediate results in Math<T>, so In and Out may differ.

@@ -10,6 +10,9 @@ namespace torchpool::cuda {
 
 cudaStream_t current_stream();
 
+// Why the current GPU cannot run our kernels, or null if it can.
+const char* load_error();
+
 // Throws on an error.
 void check(cudaError_t status);
 

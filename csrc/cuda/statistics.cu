@@ -38,7 +38,13 @@ __global__ void __launch_bounds__(kBlock)
         value *= Gem::derivative(
             x, Gem::Math::exp2(Gem::log_derivative(x, own(gradient.center), p)), eps);
       } else if (input != nullptr) {
-        value = (value == 0 ? 0 : value * (x - own(gradient.center))) + own(gradient.shift);
+        const Real present = gradient.counts == nullptr
+                                 ? volume.divisor()
+                                 : static_cast<const Real*>(gradient.counts)[mask.volume_of(
+                                       plane, channels.divisor(), channel + lane * step)];
+        const Real slope = gradient.slope(result + lane * step, present);
+        value = (slope == 0 ? 0 : slope * (x - own(gradient.center))) +
+                gradient.intercept(result + lane * step, present);
       }
       return f.presence >> lane & 1 ? value : 0;
     }).store(output + i * N);

@@ -1,4 +1,7 @@
 // The kernels that follow each output's tap.
+#undef NDEBUG  // The check of the indices is not for debugging.
+#include <cassert>
+
 #include "cuda/backend.h"
 #include "cuda/launch.cuh"
 #include "cuda/passes.h"
@@ -65,6 +68,30 @@ __global__ void __launch_bounds__(kBlock)
   for_each_element(count, fetch, [&](Int i, T value) { output[i] = value; });
 }
 
+template <class Int>
+TORCHPOOL_DEVICE bool has_tap(const BasicAxis<Int>& axis, Int window, Int position) {
+  const Window<Int> taps = axis.window(window);
+  const Int distance = position - taps.first;
+  return distance >= 0 && distance <= (taps.count - 1) * axis.dilation &&
+         (axis.dilation == 1 || distance % axis.dilation == 0);
+}
+
+template <class Int>
+__global__ void __launch_bounds__(kBlock)
+    own_windows_kernel(Int count, const Problem<Int> p, const Divider<Int> height,
+                       const Divider<Int> width, const int64_t* indices) {
+  const auto check = [&](Int i, int64_t index) {
+    if (index < 0 || index >= p.d.input * p.h.input * p.w.input) return;
+    const Place<Int> at = p.place(i);
+    Int d = index;
+    const Int w = width.peel(d);
+    const Int h = height.peel(d);
+    assert(has_tap(p.d, at.d, d) && has_tap(p.h, at.h, h) && has_tap(p.w, at.w, w) &&
+           "an index lies outside its own window; if this is max_unpool, pass output_size");
+  };
+  for_each_element(count, [&](Int i) { return indices[i]; }, check);
+}
+
 // Retraces the passes from the last: each one's tap says where to look in the one before.
 template <class Int>
 __global__ void __launch_bounds__(kBlock)
@@ -108,6 +135,16 @@ void CudaKernels::taps_to_indices(const Geometry& g, const uint8_t* taps, int64_
     launch_elementwise(indices_kernel<Int>, result_count(g, false), limits_, TapDecoder<Int>(g),
                        taps, indices);
   });
+}
+
+bool CudaKernels::lie_in_own_windows(const Geometry& g, const int64_t* indices) const {
+  with_offset_type(offsets_fit(g, g.outer, limits_), [&](auto offset) {
+    using Int = decltype(offset);
+    launch_elementwise(own_windows_kernel<Int>, result_count(g, false), limits_,
+                       Problem<Int>(g, /*transposed=*/false, /*with_taps=*/false),
+                       Divider<Int>(g.axes[1].input), Divider<Int>(g.axes[2].input), indices);
+  });
+  return true;
 }
 
 void CudaKernels::gather_taps(const Geometry& g, DType dtype, const void* input, const void* taps,

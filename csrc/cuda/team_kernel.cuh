@@ -184,7 +184,8 @@ template <class Int, Access kAccess, class Op>
 void launch_teams(const Op& op, const Plan& plan, const Limits& limits) {
   constexpr int kLanes = kAccess == Access::Channels ? Op::kTraits.lanes(kAccess) : 1;
   using Partial = Partial<Op, Int, kLanes>;
-  const Problem<Int> p(plan.geometry, Op::kTransposed, Op::kReadsTaps || Op::kWritesTaps);
+  const Problem<Int> p(plan.geometry, Op::kTransposed, Op::kReadsTaps || Op::kWritesTaps,
+                       plan.pitches);
   const int64_t items = result_count(plan.geometry, Op::kTransposed) / kLanes;
   Relay<Partial> relay;
   Workspace from;

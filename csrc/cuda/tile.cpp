@@ -153,16 +153,16 @@ ScatterLayout scatter_layout(const Geometry& g, const Traits& traits, const Tile
   return layout;
 }
 
-bool is_feasible(const Geometry& g, const Traits& traits, const Tile& tile, const Limits& limits) {
-  // This bounds the points of every pass, too.
+bool has_few_points(const Tile& tile) {
   int64_t points = 1;
   for (int d = 0; d < kTileRank; ++d) {
     points *= std::max(tile.sources[d], tile.targets[d]);
     if (points > kMaxTilePoints) return false;
   }
-  if (traits.reads_taps) return scatter_layout(g, traits, tile).bytes <= limits.shared_bytes;
+  return true;
+}
 
-  const PassLayout layout = pass_layout(g, traits, tile);
+bool can_run(const Geometry& g, const Traits& traits, const Tile& tile, const PassLayout& layout) {
   for (int a = 0; a < kAxes; ++a) {
     const Axis& axis = g.axes[a];
     // A pass starts from a window's first element, and only a strip nests its sum.
@@ -171,8 +171,7 @@ bool is_feasible(const Geometry& g, const Traits& traits, const Tile& tile, cons
   }
   const bool has_16_bit_indices =
       traits.writes_taps && g.index_taps && traits.packs_in_pairs && tile.lanes > 1;
-  return layout.bytes <= limits.shared_bytes &&
-         !(has_16_bit_indices && index_range(g, tile) > UINT16_MAX);
+  return !(has_16_bit_indices && index_range(g, tile) > UINT16_MAX);
 }
 
 }  // namespace torchpool::cuda

@@ -123,7 +123,10 @@ int most_rounds(const Geometry&, const Traits&, const Tile&);
 
 ScatterLayout scatter_layout(const Geometry&, const Traits&, const Tile&);
 
-// Whether the kernels can run this tile. The layouts are only for one that they can.
-bool is_feasible(const Geometry&, const Traits&, const Tile&, const Limits&);
+// Whether the kernels can number the points of every pass. The layouts are only for such a tile.
+bool has_few_points(const Tile&);
+
+// Whether tile_kernel can run these passes, given the shared memory.
+bool can_run(const Geometry&, const Traits&, const Tile&, const PassLayout&);
 
 }  // namespace torchpool::cuda

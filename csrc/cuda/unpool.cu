@@ -36,7 +36,7 @@ __global__ void __launch_bounds__(kBlock)
       [&](Int i, int64_t index) {
         const Int target = targets.of(i, index);
         assert((target != kNoIndex || index == kNoIndex) &&
-               "max_unpool: indices must be -1 or within the output");
+               "max_unpool: indices must be -1 or within the output; check output_size");
         if (target != kNoIndex) atomicMax(claims + target, static_cast<Claim<Int>>(i + 1));
       });
 }

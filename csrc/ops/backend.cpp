@@ -6,15 +6,19 @@
 namespace torchpool::ops {
 namespace {
 
-using Slot = std::atomic<const Kernels*>;
+struct Slot {
+  std::atomic<const Kernels*> kernels;
+  std::atomic<bool> is_settled;
+};
 
-Slot cpu_kernels;
+Slot cpu_slot;
 // A build can have code for some of a machine's GPUs and not for others.
-std::array<Slot, std::numeric_limits<c10::DeviceIndex>::max() + 1> gpu_kernels;
+std::array<Slot, std::numeric_limits<c10::DeviceIndex>::max() + 1> gpu_slots;
+void (*settle_device)(c10::Device) = nullptr;
 
 Slot* slot_of(c10::Device device) {
-  if (device.is_cuda() && device.has_index()) return &gpu_kernels[device.index()];
-  return device.is_cpu() ? &cpu_kernels : nullptr;
+  if (device.is_cuda() && device.has_index()) return &gpu_slots[device.index()];
+  return device.is_cpu() ? &cpu_slot : nullptr;
 }
 
 }  // namespace
@@ -22,17 +26,24 @@ Slot* slot_of(c10::Device device) {
 void register_kernels(c10::Device device, const Kernels* kernels) {
   Slot* const slot = slot_of(device);
   TORCH_CHECK_VALUE(slot != nullptr, "device must be the CPU or one GPU, got ", device);
-  *slot = kernels;
+  slot->kernels = kernels;
+  slot->is_settled = true;
+}
+
+void on_new_device(void (*settle)(c10::Device)) {
+  settle_device = settle;
 }
 
 bool has_kernels(c10::Device device) {
   const Slot* const slot = slot_of(device);
-  return slot != nullptr && *slot != nullptr;
+  if (slot == nullptr) return false;
+  if (!slot->is_settled && settle_device != nullptr) settle_device(device);
+  return slot->kernels != nullptr;
 }
 
 const Kernels& kernels_for(const at::Tensor& tensor) {
   TORCH_INTERNAL_ASSERT(has_kernels(tensor.device()));
-  return **slot_of(tensor.device());
+  return *slot_of(tensor.device())->kernels;
 }
 
 DType dtype_of(const at::Tensor& tensor) {

@@ -9,8 +9,10 @@
 
 namespace torchpool::ops {
 
-// A device whose `kernels` are null, as they are at first, is served by torch's operators.
+// A device whose `kernels` are null is served by torch's operators.
 void register_kernels(c10::Device device, const Kernels* kernels);
+// `settle` is to register a device's kernels when they are first wanted, on whichever thread.
+void on_new_device(void (*settle)(c10::Device));
 bool has_kernels(c10::Device device);
 const Kernels& kernels_for(const at::Tensor& tensor);
 

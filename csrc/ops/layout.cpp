@@ -152,11 +152,10 @@ at::Tensor Layout::dense(const at::Tensor& tensor) const {
   return allocate(tensor, pooled_sizes(tensor), tensor.scalar_type()).copy_(tensor);
 }
 
-std::pair<at::Tensor, Source> Layout::source(const at::Tensor& tensor,
-                                             const Kernels& kernels) const {
-  if (kernels.reads_slices()) {
-    if (const std::optional<Source> slice = as_slice(tensor)) return {tensor, *slice};
-  }
+std::pair<at::Tensor, Source> Layout::source(const at::Tensor& tensor, const Kernels& kernels,
+                                             const Geometry& geometry, bool is_input) const {
+  const std::optional<Source> slice = as_slice(tensor);
+  if (slice && kernels.reads(geometry, *slice, is_input)) return {tensor, *slice};
   const at::Tensor copy = dense(tensor);
   return {copy, Source{copy.const_data_ptr()}};
 }

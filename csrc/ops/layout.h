@@ -30,8 +30,12 @@ class Layout {
   // The tensor itself if it is dense in this order, otherwise a copy that is.
   at::Tensor dense(const at::Tensor& tensor) const;
 
+  // The tensor as a dense one in this order, or as a crop or a channel slice of one.
+  std::optional<Source> as_slice(const at::Tensor& tensor) const;
+
   // As `dense`, but a crop or a channel slice is not copied if the kernels can read it in place.
-  std::pair<at::Tensor, Source> source(const at::Tensor& tensor, const Kernels& kernels) const;
+  std::pair<at::Tensor, Source> source(const at::Tensor& tensor, const Kernels& kernels,
+                                       const Geometry& geometry, bool is_input) const;
 
   // The dimension at a place in memory order, outermost first.
   int64_t dim_at(int64_t place) const;
@@ -41,7 +45,6 @@ class Layout {
  private:
   c10::SymDimVector with_pooled(const at::Tensor& like, c10::SymIntArrayRef pooled) const;
   int64_t product(const at::Tensor& tensor, int64_t begin_place, int64_t end_place) const;
-  std::optional<Source> as_slice(const at::Tensor& tensor) const;
   bool is_dense(const at::Tensor& tensor) const;
 
   int64_t ndim_;

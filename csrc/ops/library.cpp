@@ -65,6 +65,9 @@ TORCH_LIBRARY(torchpool, m) {
   define<unpool>(m, "_unpool",
                  "(Tensor values, Tensor indices, SymInt[] output_size, int dim, "
                  "bool channels_last) -> Tensor");
+  define<unpool_windows>(m, "_unpool_windows",
+                         "(Tensor values, Tensor indices, SymInt[] output_size, " WINDOWS
+                         ") -> Tensor");
   define<unpool_transpose>(
       m, "_unpool_transpose",
       "(Tensor input, Tensor indices, int rank, int dim, bool channels_last) -> Tensor");

@@ -126,7 +126,7 @@ std::tuple<Tensor, Tensor> gem_pool(const Tensor& input, const OptionalMask& mas
 
 Tensor statistic_gradient(const Tensor& input, const OptionalMask& mask, const Tensor& scale,
                           const std::optional<Tensor>& center, const std::optional<Tensor>& shift,
-                          const std::optional<Tensor>& p, double eps,
+                          const std::optional<Tensor>& p, double option,
                           TORCHPOOL_WINDOWS_PARAMETERS) {
   const MaskedCall call(input, mask, Types::Floats, TORCHPOOL_WINDOWS_ARGUMENTS);
   const Layout& layout = call.windows.layout();
@@ -136,12 +136,18 @@ Tensor statistic_gradient(const Tensor& input, const OptionalMask& mask, const T
     layout.check("grad_output", *tensor, call.statistic_type(), input, call.windows.output_size());
     return owners.emplace_back(layout.dense(*tensor)).const_data_ptr();
   };
-  const StatisticGradient gradient{
-      coefficient(scale), coefficient(center), coefficient(shift),
-      p ? checked_power(*p, eps, /*needs_slope=*/false, input) : Power{}};
+  StatisticGradient gradient{coefficient(scale), coefficient(center), coefficient(shift)};
+  const bool is_variance = center && !p;
+  if (is_variance) gradient.correction = option;
+  if (p) gradient.power = checked_power(*p, option, /*needs_slope=*/false, input);
   const Tensor output = layout.allocate(input.sym_sizes(), input.options());
   launch(input, output, [&](const Kernels& kernels) {
     const auto [owner, bytes] = mask_for_kernels(mask, input, layout);
+    if (is_variance && mask) {
+      const Tensor ones = owner.to(call.statistic_type());
+      const Tensor counts = avg_pool(ones, TORCHPOOL_WINDOWS_ARGUMENTS, false, 1);
+      gradient.counts = owners.emplace_back(counts).const_data_ptr();
+    }
     kernels.statistic_gradient(call.windows.geometry(input, /*with_taps=*/false), dtype_of(input),
                                gradient, center ? layout.dense(input).const_data_ptr() : nullptr,
                                bytes, output.mutable_data_ptr());

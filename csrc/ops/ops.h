@@ -53,9 +53,11 @@ std::tuple<Tensor, Tensor> var_mean_pool(const Tensor& input, const OptionalMask
 // arguments are those of the Kernels. An input whose values are not needed may have stride 0.
 std::tuple<Tensor, Tensor> gem_pool(const Tensor& input, const OptionalMask& mask, const Tensor& p,
                                     double eps, bool needs_slope, TORCHPOOL_WINDOWS_PARAMETERS);
+// `option` is GeM's eps, or the variance's correction.
 Tensor statistic_gradient(const Tensor& input, const OptionalMask& mask, const Tensor& scale,
                           const std::optional<Tensor>& center, const std::optional<Tensor>& shift,
-                          const std::optional<Tensor>& p, double eps, TORCHPOOL_WINDOWS_PARAMETERS);
+                          const std::optional<Tensor>& p, double option,
+                          TORCHPOOL_WINDOWS_PARAMETERS);
 
 // The input with its padding filled in, so that the same windows need none.
 Tensor pad(const Tensor& input, TORCHPOOL_WINDOWS_PARAMETERS, std::string_view padding_mode);
@@ -64,6 +66,9 @@ Tensor pad_transpose(const Tensor& values, c10::SymIntArrayRef input_size,
 
 Tensor unpool(const Tensor& values, const Tensor& indices, c10::SymIntArrayRef output_size,
               int64_t dim, bool channels_last);
+// The same, for an `output_size` that is a guess: each index must lie in its own window.
+Tensor unpool_windows(const Tensor& values, const Tensor& indices, c10::SymIntArrayRef output_size,
+                      TORCHPOOL_WINDOWS_PARAMETERS);
 Tensor unpool_transpose(const Tensor& input, const Tensor& indices, int64_t rank, int64_t dim,
                         bool channels_last);
 

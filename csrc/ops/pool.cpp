@@ -14,10 +14,10 @@ std::tuple<Tensor, Tensor> extreme_pool(const Tensor& input, const Windows& wind
   const Tensor taps =
       with_taps ? layout.allocate(input, windows.output_size(), windows.tap_type()) : Tensor();
   launch(input, output, [&](const Kernels& kernels) {
-    const auto [owner, source] = layout.source(input, kernels);
-    kernels.max_pool(windows.geometry(input, with_taps), dtype_of(input),
-                     minimum ? Extremum::Min : Extremum::Max, source, output.mutable_data_ptr(),
-                     with_taps ? taps.mutable_data_ptr() : nullptr);
+    const Geometry g = windows.geometry(input, with_taps);
+    const auto [owner, source] = layout.source(input, kernels, g, /*is_input=*/true);
+    kernels.max_pool(g, dtype_of(input), minimum ? Extremum::Min : Extremum::Max, source,
+                     output.mutable_data_ptr(), with_taps ? taps.mutable_data_ptr() : nullptr);
   });
   return {output, taps};
 }
@@ -91,9 +91,9 @@ Tensor avg_pool(const Tensor& input, TORCHPOOL_WINDOWS_PARAMETERS, bool count_in
   const Layout& layout = windows.layout();
   const Tensor output = layout.allocate(input, windows.output_size(), input.scalar_type());
   launch(input, output, [&](const Kernels& kernels) {
-    const auto [owner, source] = layout.source(input, kernels);
-    kernels.avg_pool(windows.geometry(input, /*with_taps=*/false), dtype_of(input), divisor, source,
-                     output.mutable_data_ptr());
+    const Geometry g = windows.geometry(input, /*with_taps=*/false);
+    const auto [owner, source] = layout.source(input, kernels, g, /*is_input=*/true);
+    kernels.avg_pool(g, dtype_of(input), divisor, source, output.mutable_data_ptr());
   });
   return output;
 }
@@ -108,9 +108,9 @@ Tensor avg_pool_transpose(const Tensor& values, c10::SymIntArrayRef input_size,
   layout.check("grad_output", values, values.scalar_type(), values, windows.output_size());
   const Tensor output = layout.allocate(values, input_size, values.scalar_type());
   launch(values, output, [&](const Kernels& kernels) {
-    const auto [owner, source] = layout.source(values, kernels);
-    kernels.avg_pool_transpose(windows.geometry(values, /*with_taps=*/false), dtype_of(values),
-                               divisor, source, output.mutable_data_ptr());
+    const Geometry g = windows.geometry(values, /*with_taps=*/false);
+    const auto [owner, source] = layout.source(values, kernels, g, /*is_input=*/false);
+    kernels.avg_pool_transpose(g, dtype_of(values), divisor, source, output.mutable_data_ptr());
   });
   return output;
 }

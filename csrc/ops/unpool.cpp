@@ -3,8 +3,7 @@
 
 #include "ops/backend.h"
 #include "ops/checks.h"
-#include "ops/layout.h"
-#include "ops/ops.h"
+#include "ops/windows.h"
 
 namespace torchpool::ops {
 namespace {
@@ -33,7 +32,7 @@ Tensor move_by_index(Kernel kernel, const Layout& layout, const Tensor& operand,
         g, static_cast<int>(operand.element_size()), layout.dense(operand).const_data_ptr(),
         layout.dense(indices).const_data_ptr<int64_t>(), result.mutable_data_ptr());
     TORCH_CHECK_VALUE(in_range, "indices must be between -1 and ", g.unpooled - 1,
-                      " for an output of size ", unpooled_size, ", got values from ",
+                      " for an output_size of ", unpooled_size, ", got values from ",
                       indices.min().item<int64_t>(), " to ", indices.max().item<int64_t>());
   });
   return result;
@@ -46,6 +45,15 @@ Tensor unpool(const Tensor& values, const Tensor& indices, c10::SymIntArrayRef o
   const Layout layout(values, dim, static_cast<int64_t>(output_size.size()), channels_last);
   layout.check("indices", indices, at::kLong, values, layout.pooled_sizes(values));
   return move_by_index(&Kernels::unpool, layout, values, indices, output_size, output_size);
+}
+
+Tensor unpool_windows(const Tensor& values, const Tensor& indices, c10::SymIntArrayRef output_size,
+                      TORCHPOOL_WINDOWS_PARAMETERS) {
+  const Tensor result = unpool(values, indices, output_size, dim, channels_last);
+  TORCH_CHECK_VALUE(Windows(values, output_size, TORCHPOOL_WINDOWS_ARGUMENTS).hold(indices),
+                    "an index lies outside its own window in an output of size ", output_size,
+                    ", so pooling had another size. Pass that as output_size");
+  return result;
 }
 
 Tensor unpool_transpose(const Tensor& input, const Tensor& indices, int64_t rank, int64_t dim,

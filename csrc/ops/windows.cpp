@@ -2,6 +2,8 @@
 
 #include <c10/util/safe_numerics.h>
 
+#include "ops/backend.h"
+
 namespace torchpool::ops {
 namespace {
 
@@ -142,6 +144,16 @@ Geometry Windows::geometry(const Tensor& tensor, bool with_taps) const {
                            dilation_[a].expect_int(), before.expect_int(), after.expect_int());
   }
   return g;
+}
+
+bool Windows::hold(const Tensor& indices) const {
+  layout_.check("indices", indices, at::kLong, indices, output_size_);
+  bool all_do = true;
+  launch(indices, indices, [&](const Kernels& kernels) {
+    all_do = kernels.lie_in_own_windows(geometry(indices, /*with_taps=*/false),
+                                        layout_.dense(indices).const_data_ptr<int64_t>());
+  });
+  return all_do;
 }
 
 }  // namespace torchpool::ops

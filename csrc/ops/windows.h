@@ -44,6 +44,10 @@ class Windows {
 
   Geometry geometry(const Tensor& tensor, bool with_taps) const;
 
+  // Whether each of `indices`, one for each window, is a tap of that window or outside the volume.
+  // A GPU asserts it instead.
+  bool hold(const Tensor& indices) const;
+
  private:
   enum class Mode { Floor, Ceil, Same, SameLower, Adaptive };
 

@@ -119,7 +119,8 @@ def _link(folder, csrc, compiled, reused=()):
 def _sources():
     cuda = ROOT / "csrc" / "cuda"
     planning = sorted(set(cuda.glob("*.cpp")) - {cuda / "module.cpp"})
-    return [*sorted(cuda.glob("*.cu")), *planning, *sorted(HERE.glob("*.cpp"))]
+    kernels = sorted(set(cuda.glob("*.cu")) - {cuda / "load.cu"})
+    return [*kernels, *planning, *sorted(HERE.glob("*.cpp"))]
 
 
 def build():

@@ -76,6 +76,7 @@ class Case {
       if (v.size() == 2) g_.axes[a] = adaptive_axis(v[0], v[1]);
       if (v.size() == 7) g_.axes[a] = sliding_axis(v[0], v[1], v[2], v[3], v[4], v[5], v[6]);
     }
+    mask_ = DrawnMask(g_);
     if (!dry_run) windows_ = all_windows(g_);
     if (!dry_run && (option("mask") || is_masked())) {
       mask_ = DrawnMask(g_, /*may_share=*/true, [&](int64_t end) { return below(end); });
@@ -93,6 +94,10 @@ class Case {
         {"avg_transpose", [&] { average(true); }},
         {"unpool", [&] { unpool(false); }},
         {"unpool_transpose", [&] { unpool(true); }},
+        {"own_windows", [&] { own_windows(); }},
+        {"pad", [&] { pad(false); }},
+        {"pad_transpose", [&] { pad(true); }},
+        {"slice", [&] { slice(); }},
         {"dilate", [&] { dilate(); }},
         {"masked_max", [&] { max_pool(true); }},
         {"masked_avg", [&] { average(false); }},
@@ -261,7 +266,7 @@ class Case {
       const std::vector<Element> elements = present(window, base);
       const int64_t padding = divisor.count_padding ? window.with_padding - window.real.size() : 0;
       const int64_t count = divisor.fixed ? divisor.fixed : elements.size() + padding;
-      uint64_t integer_sum = 0;
+      __int128 integer_sum = 0;
       for (const Element& element : elements) {
         const int64_t at = base + element.index * g_.inner;
         if (type_->epsilon == 0) {
@@ -271,7 +276,7 @@ class Case {
         }
       }
       if (integer_sum != 0) {
-        const int64_t quotient = __int128{static_cast<int64_t>(integer_sum)} / count;
+        const int64_t quotient = integer_sum / count;
         expected[i].value = type_->read(&quotient);  // Wraps as a cast does.
       }
     });
@@ -334,20 +339,96 @@ class Case {
     const Buffer input = finite_sample(inputs()), output = buffer(*type_, inputs());
     Buffer scale = buffer(statistic_type(), outputs()), center = buffer(scale.type, outputs());
     for (int64_t i = 0; i < scale.count; ++i) scale.set(i, i % 5 - 2), center.set(i, 1 + i % 3);
-    const StatisticGradient gradient{scale.data(), formula > 0 ? center.data() : nullptr,
-                                     formula == 1 ? scale.data() : nullptr,
-                                     formula == 2 ? Power{&p, eps} : Power{}};
+    StatisticGradient gradient{scale.data(), formula > 0 ? center.data() : nullptr,
+                               formula == 1 ? scale.data() : nullptr,
+                               formula == 2 ? Power{&p, eps} : Power{}};
+    Buffer counts = buffer(scale.type, outputs());
+    for_each_output([&](int64_t, const WindowElements& window, int64_t base) {
+      counts.set(mask_.volume_of(base), present(window, base).size());
+    });
+    if (option("mask")) gradient.counts = counts.data();
+    gradient.correction = 1;
     kernels_.statistic_gradient(g_, type_->dtype, gradient, formula > 0 ? input.data() : nullptr,
                                 mask_, output.data());
     std::vector<Expected> expected(output.count);
     for_each_output([&](int64_t i, const WindowElements& window, int64_t base) {
       for (const Element& element : present(window, base)) {
         const int64_t at = base + element.index * g_.inner;
-        expected[at] = {gradient_formula(formula, input[at], scale[i], center[i], scale[i], p, eps),
+        const double count = counts[mask_.volume_of(base)];
+        expected[at] = {gradient_formula(formula, input[at], scale[i], center[i], count, p, eps),
                         10};
       }
     });
     compare("output", output, expected);
+  }
+
+  // Each index is a tap of its window or outside the volume, but for one if there is a `stray`.
+  void own_windows() {
+    std::vector<Expected> unused;
+    g_.index_taps = true;
+    Buffer indices = sample_taps(unused);
+    if (!options_["stray"].empty()) indices.set(indices.count - 1, option("stray"));
+    kernels_.lie_in_own_windows(g_, indices.data<int64_t>());
+  }
+
+  // The axes are those of windows of one tap.
+  void pad(bool transposed) {
+    const auto mode = static_cast<PaddingMode>(option("mode"));
+    PadGeometry g{g_.outer, {}, g_.inner};
+    std::vector<int64_t> sources{0};
+    for (int a = 0; a < kAxes; ++a) {
+      const Axis& axis = g_.axes[a];
+      g.axes[a] = {axis.input, axis.pad_before, axis.pad_after, mode};
+      std::vector<int64_t> longer;
+      for (size_t i = 0; i < sources.size() && !dry_run; ++i) {
+        for (int64_t x = -axis.pad_before; x < axis.input + axis.pad_after; ++x) {
+          longer.push_back(sources[i] * axis.input + padding_source(mode, x, axis.input));
+        }
+      }
+      sources = longer;
+    }
+    const Buffer source = sample(transposed ? outputs() : inputs());
+    const Buffer result = buffer(*type_, transposed ? inputs() : outputs());
+    transposed ? kernels_.pad_transpose(g, type_->dtype, source.data(), result.data())
+               : kernels_.pad(g, type_->size, source.data(), result.data());
+    std::vector<Expected> expected(result.count);
+    for_each_output([&](int64_t i, const WindowElements&, int64_t base) {
+      const int64_t at = base + sources[i / g_.inner % sources.size()] * g_.inner;
+      transposed ? expected[at].add(source[i]) : void(expected[i].value = source[at]);
+    });
+    compare("result", result, expected);
+  }
+
+  // The global average of a slice, which has a `gap` after each pixel, row, plane, volume or batch.
+  void slice() {
+    const std::vector<int64_t>& gaps = options_["gaps"];
+    Source source{nullptr, option("batches", 1)};
+    int64_t pitch = g_.inner;
+    for (int a = kW; a >= 0; --a) {
+      source.pitches.axis[a] = pitch + gaps[kW - a];
+      pitch = source.pitches.axis[a] * g_.axes[a].input;
+    }
+    source.pitches.plane = pitch + gaps[3];
+    const int64_t volumes = g_.outer / source.batches;
+    source.batch_pitch = source.pitches.plane * volumes + gaps[4];
+    if (!kernels_.reads(g_, source, /*is_input=*/true)) return;
+    const Buffer whole = finite_sample(source.batch_pitch * source.batches);
+    const Buffer result = buffer(*type_, outputs());
+    source.data = whole.data();
+    kernels_.avg_pool(g_, type_->dtype, {}, source, result.data());
+    std::vector<Expected> expected(result.count);
+    for_each_output([&](int64_t i, const WindowElements& window, int64_t) {
+      const int64_t volume = i / g_.inner;
+      for (const Element& element : window.real) {
+        int64_t at =
+            volume / volumes * source.batch_pitch + volume % volumes * source.pitches.plane;
+        for (int64_t a = kW, rest = element.index; a >= 0; rest /= g_.axes[a--].input) {
+          at += rest % g_.axes[a].input * source.pitches.axis[a];
+        }
+        expected[i].add(whole[at + i % g_.inner] / window.real.size());
+      }
+    });
+    compare("result", result, expected);
   }
 
   void unpool(bool transposed) {

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "geometry.h"
+#include "padding.h"
 
 namespace harness {
 
@@ -38,6 +38,13 @@ inline WindowElements window_elements(const torchpool::Axis& axis, int64_t i) {
   window.with_padding =
       std::min(axis.kernel, (axis.input + axis.pad_after - 1 - start) / axis.dilation + 1);
   return window;
+}
+
+inline int64_t padding_source(torchpool::PaddingMode mode, int64_t x, int64_t length) {
+  using torchpool::PaddingMode;
+  if (mode == PaddingMode::Circular) return (x + length) % length;
+  if (mode == PaddingMode::Replicate) return std::clamp<int64_t>(x, 0, length - 1);
+  return length - 1 - std::abs(length - 1 - std::abs(x));
 }
 
 // The windows of one volume, in row-major order.

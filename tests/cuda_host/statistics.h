@@ -13,6 +13,7 @@ namespace harness {
 class DrawnMask {
  public:
   DrawnMask() = default;
+  explicit DrawnMask(const torchpool::Geometry& g) : inner_(g.inner), volume_(g.input_volume()) {}
 
   template <class Below>
   DrawnMask(const torchpool::Geometry& g, bool may_share, const Below& below)
@@ -32,6 +33,12 @@ class DrawnMask {
     if (bytes_.empty()) return true;
     const int64_t pixel = at / inner_ / volume_ / repeats_ * volume_ + at / inner_ % volume_;
     return bytes_[has_channels_ ? pixel * inner_ + at % inner_ : pixel] != 0;
+  }
+
+  // The place of an element's volume and channel among those that the mask tells apart.
+  int64_t volume_of(int64_t at) const {
+    const int64_t shared = at / inner_ / volume_ / repeats_;
+    return has_channels_ ? shared * inner_ + at % inner_ : shared;
   }
 
  private:
@@ -74,10 +81,11 @@ std::pair<double, double> gem_and_slope(const std::vector<Number>& values, doubl
   return {mean, mean / p * (logs / powers - std::log(mean))};
 }
 
-// Formulas 0 to 2 are those of StatisticGradient.
-inline double gradient_formula(int formula, double x, double scale, double center, double shift,
+// Formulas 0 to 2 are those of StatisticGradient, with `scale` as the shift and a correction of 1.
+inline double gradient_formula(int formula, double x, double scale, double center, double count,
                                double p, double eps) {
-  if (formula < 2) return formula == 0 ? scale : scale * (x - center) + shift;
+  if (formula == 0) return scale;
+  if (formula == 1) return (count > 1 ? 2 * scale * (x - center) / (count - 1) : 0) + scale / count;
   return x < eps ? 0 : scale * std::pow(x / center, p - 1);
 }
 

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from torchpool._arguments import WrongType, WrongValue
 from torchpool._arguments.layout import LayoutPlan, to_operator
-from torchpool._arguments.values import check_tensor
+from torchpool._arguments.values import check_tensor, readable
 
 
 def presence(mask: Tensor | None, plan: LayoutPlan) -> Tensor | None:
@@ -23,6 +23,7 @@ def presence(mask: Tensor | None, plan: LayoutPlan) -> Tensor | None:
         raise WrongValue(
             f"mask must have {plan.ndim} dimensions, as input has, got {mask.dim()}{fix}"
         )
+    mask = readable("mask", mask)
     return to_operator(mask if mask.dtype is torch.bool else mask != 0, plan.order)
 
 

@@ -27,6 +27,13 @@ def check_tensor(name: str, value: object) -> None:
         raise WrongType(f"{name} must not be quantized, got {value.dtype}")
 
 
+def readable(name: str, tensor: Tensor) -> Tensor:
+    """For a tensor that torch reads before our operators do. It would crash on freed storage."""
+    if not is_dynamo_compiling() and C.is_ordinary(tensor):
+        C.check_storage(name, tensor)
+    return tensor
+
+
 def flag(name: str, value: Any) -> bool:
     if value is True or value is False:
         return value
@@ -116,7 +123,7 @@ def exponent(name: str, value: Any) -> float | Tensor:
             raise WrongValue(f"{name} must be positive, got {value!r}")
         return real(name, value)
     check_tensor(name, value)
-    if value.is_complex():
+    if readable(name, value).is_complex():
         raise WrongType(f"{name} must be real, got {value.dtype}")
     if not is_dynamo_compiling() and value.is_cpu and C.is_ordinary(value) and value.numel() == 1:
         exponent(name, value.item())

@@ -93,11 +93,8 @@ def sliding_average(plan: LayoutPlan, *options: Any) -> Arguments:
 
 def unpooling(
     plan: LayoutPlan, kernel_size: Any, stride: Any, padding: Any, dilation: Any
-) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """Each axis's stride, and the length that one window covers, if the padding settles that.
-
-    These windows never reach an operator, so the operators' limits are applied here.
-    """
+) -> Windows:
+    """With an `output_size` these windows reach no operator, so its limits are applied here."""
     windows = sliding(plan, kernel_size, stride, padding, dilation, False)
     spans = [d * (k - 1) + 1 for k, d in zip(windows.size, windows.dilation, strict=True)]
     stated = windows.size, windows.stride, windows.padding, windows.dilation, spans
@@ -105,8 +102,7 @@ def unpooling(
         for value in values:
             if not low <= value <= high:
                 raise WrongValue(f"{name} must be between {low} and {high}, got {value}")
-    covers = [span - b - a for span, b, a in zip(spans, *windows.sides(), strict=False)]
-    return windows.stride, tuple(covers)
+    return windows
 
 
 def adaptive(plan: LayoutPlan, output_size: Any) -> Windows:

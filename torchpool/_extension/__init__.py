@@ -1,6 +1,5 @@
 """Loads the compiled operators and gives them this machine's kernels."""
 
-import contextlib
 import importlib
 import importlib.util
 import warnings
@@ -36,7 +35,6 @@ if str(torch.__version__) != TORCH:
     )
 
 from torchpool import _C as C
-from torchpool import _torch_private as torch_private
 from torchpool._extension import gpus
 
 NEWEST_TESTED_TORCH = (2, 14)
@@ -49,16 +47,7 @@ if tuple(map(int, TORCH.split(".")[:2])) > NEWEST_TESTED_TORCH:
 
 CPU_ISA = "avx2" if torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512") else "baseline"
 C.use_kernels("cpu", importlib.import_module(f"torchpool._cpu_{CPU_ISA}").kernels)
-if CUDA_ARCHS:
-    _cuda_kernels = importlib.import_module("torchpool._cuda").kernels
-
-    def _serve_gpus() -> None:
-        for device in gpus.supported():
-            C.use_kernels(device, _cuda_kernels)
-
-    # Asking a GPU anything starts CUDA, which a process that is going to fork must not do.
-    with contextlib.suppress(torch_private.TorchChangedError):  # A call on a GPU reports it.
-        torch_private.on_cuda_start()(_serve_gpus)
+C.on_new_gpu(gpus.settle)
 
 
 class BuildInfo(TypedDict):

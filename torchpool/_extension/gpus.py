@@ -2,13 +2,13 @@
 
 # mypy: allow-untyped-calls
 import functools
+import importlib
 import re
 import warnings
 
 import torch
 
-from torchpool import _build
-from torchpool import _torch_private as torch_private
+from torchpool import _C, _build
 
 
 def can_run(arch: str, capability: tuple[int, int]) -> bool:
@@ -21,33 +21,53 @@ def can_run(arch: str, capability: tuple[int, int]) -> bool:
     return built <= capability and (is_portable or built[0] == capability[0])
 
 
-def supported() -> list[str]:
-    return [
-        f"cuda:{index}"
-        for index in range(torch.cuda.device_count())
-        if any(can_run(arch, torch.cuda.get_device_capability(index)) for arch in _build.CUDA_ARCHS)
-    ]
+def settle(index: int) -> None:
+    """Runs at the first call on a GPU. Asking it anything sooner would start CUDA, which a process
+    that is going to fork must not do."""
+    reason = obstacle(index)
+    kernels = None if reason else importlib.import_module("torchpool._cuda").kernels
+    _C.use_kernels(f"cuda:{index}", kernels)
+    if reason:
+        _warn(reason)
 
 
-@functools.cache
-def warn_once(device: torch.device) -> None:
+def obstacle(index: int) -> str | None:
+    """Why this GPU cannot run our kernels, and what would help."""
+    if torch.version.hip:
+        return "it has none of its own for ROCm. There is nothing to rebuild"
+    if not _build.CUDA_ARCHS:
+        return (
+            f"it was built for the CPU only ({_build.WHY_NO_CUDA}). {_rebuild('TORCHPOOL_CUDA=1')}"
+        )
+    if index >= torch.cuda.device_count():  # A fake tensor can name any.
+        return f"there is no GPU {index}"
+    major, minor = torch.cuda.get_device_capability(index)
+    if not any(can_run(arch, (major, minor)) for arch in _build.CUDA_ARCHS):
+        problem = (
+            f"it was built for {', '.join(_build.CUDA_ARCHS)}, and this GPU is sm_{major}{minor}"
+        )
+    elif error := _load_error(index):
+        problem = f"the driver cannot load its code ({error})"
+    else:
+        return None
+    return f"{problem}. {_rebuild(f'TORCH_CUDA_ARCH_LIST={major}.{minor}')}"
+
+
+def _load_error(index: int) -> str | None:
+    try:
+        backend = importlib.import_module("torchpool._cuda")
+    except ImportError as error:
+        return str(error)
+    with torch.cuda.device(index):
+        return backend.load_error()  # type: ignore[no-any-return]
+
+
+def _rebuild(setting: str) -> str:
     from torchpool._extension import rebuild
 
-    if torch.version.hip:
-        reason = "it has none of its own for ROCm. There is nothing to rebuild"
-    elif _build.CUDA_ARCHS:
-        torch_private.on_cuda_start()  # Raises if that is why no GPU has our kernels.
-        major, minor = torch.cuda.get_device_capability(device)
-        reason = (
-            f"it was built for {', '.join(_build.CUDA_ARCHS)}, and this GPU is sm_{major}{minor}. "
-            f"To rebuild: TORCH_CUDA_ARCH_LIST={major}.{minor} {rebuild.command()}"
-        )
-    else:
-        reason = (
-            f"it was built for the CPU only ({_build.WHY_NO_CUDA}). To rebuild with the toolkit "
-            f"for CUDA {torch.version.cuda}: TORCHPOOL_CUDA=1 {rebuild.command()}"
-        )
-    _warn(reason)
+    return (
+        f"To rebuild with the toolkit for CUDA {torch.version.cuda}: {setting} {rebuild.command()}"
+    )
 
 
 @functools.cache  # Several GPUs can share a reason.

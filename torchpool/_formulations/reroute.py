@@ -12,7 +12,7 @@ from torch.compiler import is_dynamo_compiling
 from torchpool import _torch_private as torch_private
 from torchpool._arguments.values import check_tensor
 from torchpool._arguments.windows import Arguments, split
-from torchpool._extension import CUDA_ARCHS, C, gpus
+from torchpool._extension import CUDA_ARCHS, C
 from torchpool._formulations import inductor, onnx, onnx_masks, portable, stock
 from torchpool._formulations.geometry import Geometry, widened
 
@@ -37,18 +37,16 @@ def _pool(name: str, arguments: Arguments, max_pool: Pool, avg_pool: Pool) -> An
 
 
 def lacks_kernels(input: Tensor) -> bool:
-    if C.has_kernels(input.device) or input.is_meta:
+    # A fake tensor can name a GPU, and asking that would start CUDA.
+    if input.is_meta or (input.is_cuda and CUDA_ARCHS and not torch.cuda.is_initialized()):
         return False
-    # A fake tensor can name a GPU before any has been looked at.
-    return not (input.is_cuda and CUDA_ARCHS and not torch.cuda.is_initialized())
+    return not C.has_kernels(input.device)
 
 
 def without_kernels(name: str, *arguments: Any) -> Any:
     """The operator on a device that has no kernel of ours."""
     input = arguments[0]
     check_tensor("input", input)  # A stored program calls the operator directly.
-    if input.is_cuda:
-        gpus.warn_once(input.device)
     if (result := _pool(name, arguments, stock.max_pool, _device_average)) is not None:
         return result
     # On meta tensors the kernel only checks its arguments. It would refuse portable taps.

@@ -8,7 +8,7 @@ from torchpool import _operators as operators
 from torchpool._arguments import windows
 from torchpool._arguments.layout import LayoutPlan, plan_for
 from torchpool._arguments.padding import Padding
-from torchpool._arguments.values import OutputSize, Sizes, flag
+from torchpool._arguments.values import OutputSize, Sizes, flag, readable
 from torchpool._arguments.windows import Arguments
 from torchpool._functions import Step, steps
 from torchpool._operators.moments import average
@@ -63,17 +63,21 @@ def avg_pool(
 ) -> Step[Tensor]:
     """The average of each sliding window over {axes}.
 
-    Integer averages truncate toward zero.
+    Integer averages truncate toward zero. With ``divisor_override``, integer and bool input gives
+    int64, as in ``torch.sum``.
 
     Args:
 
     Shape:
         {sliding_shapes}
     """
-    options = kernel_size, stride, padding, dilation, ceil_mode, count_include_pad, divisor_override
+    # With a mask, padding is absent too, or a sequence's last average would depend on its batch.
+    counts_padding = flag("count_include_pad", count_include_pad) and mask is None
+    options = kernel_size, stride, padding, dilation, ceil_mode, counts_padding, divisor_override
     plan = plan_for(input, rank, layout, out_layout)
     arguments = windows.sliding_average(plan, *options)
-    return steps.build(average, plan, arguments, mask, padding_mode=padding_mode)
+    pool = average if divisor_override is None else _divided_sum
+    return steps.build(pool, plan, arguments, mask, padding_mode=padding_mode)
 
 
 def adaptive_max_pool(
@@ -169,6 +173,15 @@ def global_avg_pool(
     """
     plan = plan_for(input, rank, layout, out_layout)
     return steps.build(average, plan, windows.adaptive_average(plan, 1), mask, keepdim=keepdim)
+
+
+def summable(input: Tensor) -> Tensor:
+    """In a type that holds its sums. Scriptable."""
+    return input if input.is_floating_point() or input.is_complex() else input.long()
+
+
+def _divided_sum(input: Tensor, mask: Tensor | None, arguments: Arguments) -> Tensor:
+    return average(summable(readable("input", input)), mask, arguments)
 
 
 def _extreme(

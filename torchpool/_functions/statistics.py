@@ -75,7 +75,7 @@ def var_mean_pool(
     plan = plan_for(input, rank, layout, out_layout)
     stated = windows.sliding(plan, kernel_size, stride, padding, dilation, ceil_mode)
     arguments = *stated, real("correction", correction)
-    return steps.build(_var_mean, plan, arguments, mask, padding_mode=padding_mode)
+    return steps.build(moments.var_mean, plan, arguments, mask, padding_mode=padding_mode)
 
 
 def global_var_mean_pool(
@@ -99,7 +99,7 @@ def global_var_mean_pool(
     """
     plan = plan_for(input, rank, layout, out_layout)
     arguments = *windows.adaptive(plan, 1), real("correction", correction)
-    return steps.build(_var_mean, plan, arguments, mask, keepdim=keepdim)
+    return steps.build(moments.var_mean, plan, arguments, mask, keepdim=keepdim)
 
 
 def global_gem_pool(
@@ -134,11 +134,6 @@ def _median(input: Tensor, mask: Tensor | None, arguments: Arguments) -> Any:
 
 def _median_with_taps(input: Tensor, mask: Tensor | None, arguments: Arguments) -> Any:
     return operators.median_pool_with_taps(input, mask, *arguments)
-
-
-def _var_mean(input: Tensor, mask: Tensor | None, arguments: Arguments) -> tuple[Tensor, Tensor]:
-    variance, mean = moments.var_mean_pool(input, mask, *arguments)
-    return variance.to(input.dtype), mean.to(input.dtype)
 
 
 def _gem(input: Tensor, mask: Tensor | None, arguments: Arguments) -> Tensor:

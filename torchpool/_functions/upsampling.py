@@ -18,6 +18,8 @@ from torchpool._arguments.padding import Padding
 from torchpool._arguments.values import Sizes, check_tensor, fill_value, integer, is_sequence
 from torchpool._functions import Step
 
+Ints = list[int]
+
 
 def max_unpool(
     rank: int,
@@ -43,13 +45,15 @@ def max_unpool(
         ``indices`` has the same shape.
         The result is {output}.
         Unless the call gives ``output_size``, a length ``m`` becomes
-        ``(m - 1) * stride + dilation * (kernel_size - 1) + 1 - before - after``.
+        ``(m - 1) * stride + dilation * (kernel_size - 1) + 1 - before - after``,
+        and an index that lies outside its own window at that size is an error.
     """
     plan = plan_for(input, rank, layout, None)
-    strides, covers = windows.unpooling(plan, kernel_size, stride, padding, dilation)
-    if output_size is None and not covers:
+    pooling = windows.unpooling(plan, kernel_size, stride, padding, dilation)
+    if output_size is None and not pooling.padding:
         raise WrongValue("output_size is required with 'same' padding, got None")
     stated = None if output_size is None else _stated_size(output_size, plan)
+    extent = list(pooling.size), list(pooling.stride), list(pooling.padding), list(pooling.dilation)
 
     def step(input: Tensor, indices: Tensor) -> Tensor:
         check_blocks(input, plan)
@@ -60,16 +64,25 @@ def max_unpool(
                 f"indices must have shape {list(input.shape)}, got {list(indices.shape)}"
             )
         input, indices = to_operator(input, plan.order), to_operator(indices, plan.order)
-        size = stated or covered_size(input, plan.dim, list(strides), list(covers))
-        output = operators.unpool(input, indices, size, plan.dim, plan.channels_last)
+        if stated is None:
+            size = covered_size(input, plan.dim, *extent)
+            output = operators.unpool_windows(input, indices, size, *pooling)
+        else:
+            output = operators.unpool(input, indices, stated, plan.dim, plan.channels_last)
         return from_operator(output, plan.order)
 
     return step
 
 
-def covered_size(input: Tensor, dim: int, strides: list[int], covers: list[int]) -> list[int]:
+def covered_size(
+    input: Tensor, dim: int, size: Ints, stride: Ints, padding: Ints, dilation: Ints
+) -> Ints:
     """The shortest lengths that pool to those of `input`. Scriptable."""
-    return [(input.size(dim + a) - 1) * strides[a] + covers[a] for a in range(len(strides))]
+    lengths: list[int] = []
+    for a in range(len(size)):
+        covered = (input.size(dim + a) - 1) * stride[a] + dilation[a] * (size[a] - 1) + 1
+        lengths.append(covered - padding[2 * a] - padding[2 * a + 1])
+    return lengths
 
 
 def size_positions(count: int, pooled: list[int], ndim: int, has_layout: bool) -> list[int]:

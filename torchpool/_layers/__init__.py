@@ -267,7 +267,8 @@ class MaxUnpool(Sliding):
         return self._spell_windows(windows.sliding(plan, *window, False), unpools=True)
 
     def _resolve(self, plan: LayoutPlan) -> Arguments:
-        return windows.unpooling(plan, self.kernel_size, self.stride, self.padding, self.dilation)
+        window = self.kernel_size, self.stride, self.padding, self.dilation
+        return script.without_layout(windows.unpooling(plan, *window))
 
 
 class Dilate(Layer):

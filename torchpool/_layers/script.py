@@ -8,9 +8,9 @@ from torch import Tensor
 
 from torchpool._arguments.layout import is_channels_last
 from torchpool._arguments.windows import Arguments, split
-from torchpool._functions.upsampling import covered_size, size_positions
+from torchpool._functions.pooling import summable
+from torchpool._functions.upsampling import Ints, covered_size, size_positions
 
-Ints = list[int]
 # A layer's mode, size, stride, padding and dilation.
 Resolved = tuple[str, Ints, Ints, Ints, Ints]
 
@@ -62,24 +62,27 @@ def avg_pool(
     input: Tensor, mask: Tensor | None, resolved: Resolved, include_pad: bool, override: int | None
 ) -> Tensor:
     windows = _windows(input, resolved)
+    if override is not None:
+        input = summable(input)
     if mask is None:
         return torch.ops.torchpool._avg_pool(input, *windows, include_pad, override)
     mask = _presence(mask)
-    return torch.ops.torchpool._masked_avg_pool(input, mask, *windows, include_pad, override)
+    return torch.ops.torchpool._masked_avg_pool(input, mask, *windows, False, override)
 
 
 def max_unpool(
-    input: Tensor, indices: Tensor, output_size: Ints | None, strides: Ints, covers: Ints
+    input: Tensor, indices: Tensor, output_size: Ints | None, resolved: Resolved
 ) -> Tensor:
-    rank, ndim = len(strides), input.dim()
-    dim = _first_pooled_dim(input, rank)
+    windows = _windows(input, resolved)
+    dim, _, kernel, stride, padding, dilation, channels_last = windows
+    rank, ndim = len(kernel), input.dim()
     if output_size is None:
-        if len(covers) == 0:
+        if len(padding) == 0:
             raise ValueError("output_size is required with 'same' padding, got None")
-        size = covered_size(input, dim, strides, covers)
-    else:
-        positions = size_positions(len(output_size), list(range(dim, ndim)), ndim, False)
-        if len(positions) == 0:
-            raise ValueError(f"output_size must have {rank} or {ndim} elements, got {output_size}")
-        size = [output_size[position] for position in positions]
-    return torch.ops.torchpool._unpool(input, indices, size, dim, is_channels_last(input, rank))
+        size = covered_size(input, dim, kernel, stride, padding, dilation)
+        return torch.ops.torchpool._unpool_windows(input, indices, size, *windows)
+    positions = size_positions(len(output_size), list(range(dim, ndim)), ndim, False)
+    if len(positions) == 0:
+        raise ValueError(f"output_size must have {rank} or {ndim} elements, got {output_size}")
+    size = [output_size[position] for position in positions]
+    return torch.ops.torchpool._unpool(input, indices, size, dim, channels_last)

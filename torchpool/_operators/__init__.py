@@ -67,6 +67,15 @@ class Unpool(Derivative):
         return unpool_transpose(grad, *indices, len(output_size), dim, channels_last)
 
 
+class UnpoolWindows(Derivative):
+    @staticmethod
+    def pull_back(grad: Tensor, input_shape: Size, options: Options, *indices: Tensor) -> Any:
+        windows = Windows(*options[1:])
+        return unpool_transpose(
+            grad, *indices, len(windows.size), windows.dim, windows.channels_last
+        )
+
+
 class UnpoolTranspose(Derivative):
     @staticmethod
     def pull_back(grad: Tensor, input_shape: Size, options: Options, *indices: Tensor) -> Any:
@@ -137,6 +146,7 @@ avg_pool_transpose = declare_linear("avg_pool_transpose", axes.SIZE_THEN_DIM, Av
 pad = declare_linear("pad", axes.WINDOWS, Pad)
 pad_transpose = declare_linear("pad_transpose", axes.SIZE_THEN_DIM, PadTranspose)
 unpool = declare_linear("unpool", axes.SIZE_THEN_DIM, Unpool, tensors=2)
+unpool_windows = declare_linear("unpool_windows", axes.SIZE_THEN_DIM, UnpoolWindows, tensors=2)
 unpool_transpose = declare_linear(
     "unpool_transpose", axes.RANK_THEN_DIM, UnpoolTranspose, tensors=2
 )

@@ -58,15 +58,16 @@ class Derivative(Function):
         if saved:
             ctx.save_for_backward(*saved)
             ctx.save_for_forward(*saved)
-        if type(output) is tuple:
-            ctx.set_materialize_grads(False)
+        ctx.set_materialize_grads(False)  # An optimizer tells zeros from no gradient.
         ctx.call = cls.pull_back, input.shape, options
         return output
 
     @staticmethod  # Compiled autograd cannot trace a class method.
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None]:
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, None]:
         pull_back, input_shape, options = ctx.call
         grad = grads[0] if len(grads) == 1 else grads
+        if grad is None:
+            return None, None
         return pull_back(grad, input_shape, options, *ctx.saved_tensors), None
 
     @classmethod

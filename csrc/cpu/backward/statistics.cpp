@@ -1,4 +1,6 @@
 // The gradients of global statistics, in one pass over the input and its mask.
+#include <vector>
+
 #include "cpu/backend.h"
 #include "cpu/coverage.h"
 #include "cpu/runtime.h"
@@ -100,14 +102,38 @@ void write_runs(const Geometry& g, const StatisticGradient& gradient, const T* i
   }
 }
 
+// Each result's slope, and after those its intercept.
+template <class Real>
+std::vector<Real> variance_factors(const Geometry& g, const StatisticGradient& gradient,
+                                   Mask mask) {
+  std::vector<Real> factors(2 * g.outer * g.inner);
+  const Real* const counts = static_cast<const Real*>(gradient.counts);
+  for (int64_t plane = 0, result = 0; plane < g.outer; ++plane) {
+    const int64_t shared = plane / mask.repeats;
+    for (int64_t channel = 0; channel < g.inner; ++channel, ++result) {
+      const Real count = counts == nullptr
+                             ? g.input_volume()
+                             : counts[mask.has_channels ? shared * g.inner + channel : shared];
+      factors[result] = gradient.slope(result, count);
+      factors[factors.size() / 2 + result] = gradient.intercept(result, count);
+    }
+  }
+  return factors;
+}
+
 }  // namespace
 
-void CpuKernels::statistic_gradient(const Geometry& g, DType dtype,
-                                    const StatisticGradient& gradient, const void* input, Mask mask,
-                                    void* output) const {
+void CpuKernels::statistic_gradient(const Geometry& g, DType dtype, const StatisticGradient& given,
+                                    const void* input, Mask mask, void* output) const {
   const int64_t length = g.inner == 1 ? g.input_volume() : g.inner;
   with_float_type(dtype, [&](auto element) {
     using T = decltype(element);
+    StatisticGradient gradient = given;
+    std::vector<Math<T>> factors;
+    if (given.center != nullptr && given.power.exponent == nullptr) {
+      factors = variance_factors<Math<T>>(g, given, mask);
+      gradient.scale = factors.data(), gradient.shift = factors.data() + factors.size() / 2;
+    }
     const auto write = gradient.center == nullptr  ? write_runs<T, Formula::Mean>
                        : gradient.shift != nullptr ? write_runs<T, Formula::Variance>
                                                    : write_runs<T, Formula::Gem>;
