@@ -134,11 +134,14 @@ def test_a_mask_or_statistic_agrees_with_the_cpu(name, dtype):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int32], ids=str)
 @pytest.mark.parametrize("rank", [1, 2, 3])
-def test_global_pooling_of_a_slice_agrees_with_the_cpu(rank, dtype):
+def test_pooling_of_a_slice_agrees_with_the_cpu(rank, dtype):
+    pools = [function(f"global_{kind}_pool", rank) for kind in ("avg", "max")]
+    pools.append(partial(function("adaptive_avg_pool", rank), output_size=[2, 1, 1][-rank:]))
+    pools.append(partial(function("max_pool", rank), kernel_size=(2, 3, 16)[-rank:]))
     whole = sample((3, 24, *(4, 5, 17)[-rank:]), dtype, "cuda")
     for x in (whole, channels_last(whole)):
         for view in (x[..., 1:], x[:, 8:], x[:, 1:], x[:, 8:, 1:], x[::2], x[:1].expand(x.shape)):
-            for pool in (function("global_avg_pool", rank), function("global_max_pool", rank)):
+            for pool in pools:
                 torch.testing.assert_close(pool(view), pool(view.cpu()), check_device=False)
 
 

@@ -274,6 +274,7 @@ def test_slices_are_averaged_where_they_lie(harness, dtype):
     rng, lines = random.Random(0), []
     for _ in range(150):
         axes = [adaptive(rng.choice([1, 3, 20]), 1) for _ in range(rng.randint(1, 2))]
+        axes[0] = rng.choice([axes[0], axes[0], adaptive(50, 3), sliding(40, 16, 16, 4)])
         gaps = tuple(rng.choice([0, 0, 1, 8]) for _ in range(5))
         limits = rng.choice([{}, AS_IF_LARGE, {"max_offset": 3000}])
         layout = {"outer": 6, "batches": rng.choice([1, 2, 6]), "inner": rng.choice([1, 3, 8])}

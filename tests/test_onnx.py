@@ -180,6 +180,14 @@ def test_unpooling_skips_minus_one_and_keeps_the_last_of_equal_indices():
     assert run(x)[0].tolist() == [[[4, 0, 3, 0]]]
 
 
+def test_unpooling_at_a_guessed_size_refuses_a_stray_index():
+    model = Call(lambda x: P.max_unpool2d(*P.max_pool2d(x, 2, return_indices=True), 2)).eval()
+    x = -torch.arange(25.0).view(1, 1, 5, 5)
+    run, _ = export(model, x)
+    with pytest.raises(Exception, match="indices element out of data bounds"):
+        run(x)
+
+
 def test_integers():
     def operations(x):
         return [P.min_pool2d(x, 2, 1, 2), P.avg_pool2d(x, 3, 2, 1), P.max_pool2d(x > 0, 2)]

@@ -145,7 +145,9 @@ def test_errors_are_the_same():
         without_kernels(lambda: P.avg_pool1d(x, 2, divisor_override=0))
     for index in (-2, 8):
         with pytest.raises(RuntimeError, match="out of bounds"):
-            without_kernels(lambda i=index: P.max_unpool1d(x, torch.full(x.shape, i), 2))
+            without_kernels(lambda i=index: P.max_unpool1d(x, torch.full(x.shape, i), 2, 2, 0, 8))
+    with pytest.raises(RuntimeError, match="outside its own window; pass output_size"):
+        without_kernels(lambda: P.max_unpool1d(x, torch.tensor([[[0, 2, 4, 5]]]), 2))
 
 
 def test_compile():

@@ -30,7 +30,9 @@ if not _launcher.is_launching():  # A program that is launched must be the first
     from torchpool._switch import disable, enable, is_enabled
 
     _compile_cache.watch_operators()
-    _help.shorten_signatures(build_info, convert, disable, enable, fuse, is_enabled, profile, revert)
+    _help.shorten_signatures(
+        build_info, convert, disable, enable, fuse, is_enabled, profile, revert
+    )
 
 __all__ = [
     "__version__",

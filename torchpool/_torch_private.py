@@ -176,6 +176,11 @@ def add_to_cache_keys(name: str, value: Callable[[], str]) -> None:
         config.unsafe_marked_cacheable_functions = entries  # type: ignore[attr-defined]
 
 
+@_needed_for("unpooling on other devices")
+def assert_on_device(condition: Tensor, message: str) -> None:
+    torch._assert_async(condition, message)
+
+
 @_needed_for("Inductor")
 def unsafe_index() -> Callable[..., Tensor]:
     return torch.ops.aten._unsafe_index

@@ -61,9 +61,16 @@ Tensor scatter_indices(const Tensor& values, const Tensor& indices, c10::SymIntA
   return output;
 }
 
+// As ops::max_pool_with_taps, with the same difference.
+std::tuple<Tensor, Tensor> max_pool_with_indices(const Tensor& input,
+                                                 TORCHPOOL_WINDOWS_PARAMETERS) {
+  const ops::Windows windows(input, std::nullopt, TORCHPOOL_WINDOWS_ARGUMENTS);
+  return ops::extreme_pool(input, windows, /*minimum=*/false, at::kLong);
+}
+
 }  // namespace
 
-std::tuple<Tensor, Tensor> Pooling::forward(const Tensor& input, bool with_taps) const {
+std::tuple<Tensor, Tensor> Pooling::forward(const Tensor& input, Winners winners) const {
   using Result = std::tuple<Tensor, Tensor>;
   auto [output, taps] = with_windows(*this, input_channels_last, [&](auto... windows) -> Result {
     if (!is_max(family)) {
@@ -72,7 +79,9 @@ std::tuple<Tensor, Tensor> Pooling::forward(const Tensor& input, bool with_taps)
               Tensor()};
     }
     TORCHPOOL_RECORD("_max_pool");
-    if (with_taps) return ops::max_pool_with_taps(input, windows..., /*minimum=*/false);
+    if (winners == Winners::Indices) return max_pool_with_indices(input, windows...);
+    if (winners == Winners::Taps)
+      return ops::max_pool_with_taps(input, windows..., /*minimum=*/false);
     return {ops::max_pool(input, windows..., /*minimum=*/false), Tensor()};
   });
   return {in_output_format(*this, std::move(output)), std::move(taps)};

@@ -12,6 +12,8 @@ namespace torchpool::aten {
 
 using at::Tensor;
 
+enum class Winners { None, Taps, Indices };
+
 // It holds only 64-bit integers, so that autograd can keep it as one list.
 struct Pooling {
   using PerAxis = std::array<int64_t, kAxes>;
@@ -33,8 +35,16 @@ struct Pooling {
     return {values.data(), static_cast<size_t>(rank)};
   }
 
-  // The output and, if asked of a max, its taps. These throw c10::ValueError as the operators do.
-  std::tuple<Tensor, Tensor> forward(const Tensor& input, bool with_taps) const;
+  bool windows_overlap() const {
+    for (int64_t a = 0; a < rank; ++a) {
+      if (dilation[a] * (size[a] - 1) >= stride[a]) return true;
+    }
+    return false;
+  }
+
+  // The output and, if asked of a max, its winners. These throw c10::ValueError as the operators
+  // do.
+  std::tuple<Tensor, Tensor> forward(const Tensor& input, Winners winners) const;
   Tensor indices_of(const Tensor& taps) const;
   bool windows_hold(const Tensor& indices) const;
   // `winners` are taps or indices, and undefined for an average.

@@ -87,10 +87,16 @@ Stack pool(const Operator& op, const Pooling& pooling, const Tensor& given, bool
            bool rectifies) {
   const Tensor input = op.rank == 1 ? given.unsqueeze(-2) : given;
   const bool with_indices = is_max(op.family) && op.role == Role::Forward;
+  // A GPU has so little to do for each element of such a call that decoding taps would show.
+  const bool skips_taps =
+      with_indices && input.is_cuda() && !rectifies && !(records && pooling.windows_overlap());
+  const Winners winners = skips_taps                ? Winners::Indices
+                          : records || with_indices ? Winners::Taps
+                                                    : Winners::None;
   Tensor output, taps, indices;
   {
     const at::AutoDispatchBelowADInplaceOrView below_autograd;
-    std::tie(output, taps) = pooling.forward(input, records || with_indices);
+    std::tie(output, taps) = pooling.forward(input, winners);
     if (with_indices) indices = pooling.indices_of(taps);
   }
   if (rectifies) rectify(output, records ? taps : Tensor());

@@ -7,7 +7,7 @@ void CudaKernels::avg_pool(const Geometry& g, DType dtype, Divisor divisor, Sour
                            void* output) const {
   const auto run = [&](auto type) {
     using T = decltype(type);
-    if (const std::optional<Slice> slice = as_global_slice(g, input)) {
+    if (const std::optional<Slice> slice = as_slice(g, input)) {
       reduce(Average<T, T>(input.data, output, fixed_if_uniform(g, divisor)), *slice, limits_);
     } else {
       average<Average, T>(g, divisor, input.data, output, limits_);

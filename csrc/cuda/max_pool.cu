@@ -17,7 +17,7 @@ void CudaKernels::max_pool(const Geometry& geometry, DType dtype, Extremum extre
         reduce(Maximum<T, true>(from, to, to_taps, index_taps, flip), part, limits_);
       }
     };
-    if (const std::optional<Slice> slice = as_global_slice(geometry, input)) {
+    if (const std::optional<Slice> slice = as_slice(geometry, input)) {
       return run(*slice, input.data, output, taps, false);
     }
     // Joining the taps of passes reads and writes each about twice.

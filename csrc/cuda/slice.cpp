@@ -4,24 +4,28 @@
 
 namespace torchpool::cuda {
 
-std::optional<Slice> as_global_slice(const Geometry& g, const Source& source) {
+std::optional<Slice> as_slice(const Geometry& g, const Source& source) {
   const bool has_gaps = source.pitches.plane != 0;
   if (g.index_taps || (!has_gaps && source.batches == 1)) return std::nullopt;
+  const double taps = terms(g, /*transposed=*/false), windows = g.output_volume();
+  if (windows > 1 && (taps < 16 || taps * windows > 2.0 * g.input_volume())) return std::nullopt;
 
-  // Axes with no gap between them become one.
   Slice slice{{g.outer, {}, g.inner},
-              {has_gaps ? source.pitches.plane : g.input_volume() * g.inner, {}}};
+              {has_gaps ? source.pitches.plane : g.input_volume() * g.inner, {0, 0, g.inner}}};
   Axis* const axes = slice.geometry.axes;
-  int to = kW;
-  slice.pitches.axis[kW] = g.inner;
-  for (int a = kW; a >= 0; --a) {
-    if (!g.axes[a].is_global()) return std::nullopt;
-    if (g.axes[a].input == 1) continue;
-    if (has_gaps && source.pitches.axis[a] != slice.pitches.axis[to] * axes[to].input) {
-      if (axes[to].input > 1) --to;
-      slice.pitches.axis[to] = source.pitches.axis[a];
+  int to = kAxes;
+  for (int64_t a = kW, dense = g.inner; a >= 0; dense *= g.axes[a--].input) {
+    const Axis& axis = g.axes[a];
+    const int64_t pitch = has_gaps ? source.pitches.axis[a] : dense;
+    if (axis.input == 1 && axis.is_identity()) continue;
+    // Whole axes with no gap between them become one.
+    if (to < kAxes && axis.is_global() && axes[to].is_global() &&
+        pitch == slice.pitches.axis[to] * axes[to].input) {
+      axes[to] = adaptive_axis(axes[to].input * axis.input, 1);
+    } else {
+      axes[--to] = axis;
+      slice.pitches.axis[to] = pitch;
     }
-    axes[to] = adaptive_axis(axes[to].input * g.axes[a].input, 1);
   }
   if (source.batches == 1) return slice;
 
@@ -37,7 +41,7 @@ std::optional<Slice> as_global_slice(const Geometry& g, const Source& source) {
 }
 
 bool CudaKernels::reads(const Geometry& g, const Source& source, bool is_input) const {
-  return is_input && as_global_slice(g, source).has_value();
+  return is_input && as_slice(g, source).has_value();
 }
 
 }  // namespace torchpool::cuda

@@ -12,7 +12,7 @@ struct Slice {
   Pitches pitches;
 };
 
-// Only global pooling gains: it is over after one pass, so a copy would triple its time.
-std::optional<Slice> as_global_slice(const Geometry&, const Source&);
+// For long windows that read each element about once, whose time a copy would triple.
+std::optional<Slice> as_slice(const Geometry&, const Source&);
 
 }  // namespace torchpool::cuda

@@ -16,7 +16,7 @@ struct Stage {
   double reach;  // The most by which it may hope to divide the cost.
 };
 constexpr Stage kStages[] = {{2, 14, 2}, {1.25, 8, 1.15}};
-constexpr double kRunWaste = 16;  // Bytes, at the end of each run of adjacent memory.
+constexpr double kRunWaste = 32;  // Bytes, at the end of each run of adjacent memory.
 
 // Starts from a guess, and moves to a cheaper neighbour for as long as it finds one.
 class TileSearch {
@@ -42,7 +42,8 @@ class TileSearch {
     const double enough = 0.7 * traffic_cost(elements * traits_.source_size);
     for (const Stage& stage : kStages) {
       if (!best_ || best_->cost < enough || best_->cost > rival * stage.reach) break;
-      most_trials_ = tried_.size() + stage.trials;
+      // A slow kernel repays a longer search, and its cost is the least regular.
+      most_trials_ = tried_.size() + stage.trials * (best_->cost > 3 * enough ? 3 : 1);
       while (move(stage.factor)) continue;
     }
     return best_;
@@ -86,7 +87,7 @@ class TileSearch {
       if (is_axis(d)) {
         const double own =
             1.0 * tile.targets[d] * axis(d).sources(traits_.transposed) / vectors_[d];
-        waste += std::max(1 - own / tile.sources[d], 0.0);
+        waste += std::max(tile.sources[d] / own - 1, 0.0);
       }
       if (waste > most) most = waste, worst = d;
       run_bytes = INFINITY;

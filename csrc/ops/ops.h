@@ -21,6 +21,11 @@ namespace torchpool::ops {
 
 using at::Tensor;
 
+class Windows;
+// No operator. A `tap_type` of int64 suits any windows.
+std::tuple<Tensor, Tensor> extreme_pool(const Tensor& input, const Windows& windows, bool minimum,
+                                        std::optional<at::ScalarType> tap_type);
+
 Tensor max_pool(const Tensor& input, TORCHPOOL_WINDOWS_PARAMETERS, bool minimum);
 std::tuple<Tensor, Tensor> max_pool_with_taps(const Tensor& input, TORCHPOOL_WINDOWS_PARAMETERS,
                                               bool minimum);

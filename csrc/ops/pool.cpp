@@ -4,35 +4,33 @@
 #include "ops/windows.h"
 
 namespace torchpool::ops {
-namespace {
 
 std::tuple<Tensor, Tensor> extreme_pool(const Tensor& input, const Windows& windows, bool minimum,
-                                        bool with_taps) {
+                                        std::optional<at::ScalarType> tap_type) {
   check_type("input", input, Types::NumbersAndBool);
   const Layout& layout = windows.layout();
   const Tensor output = layout.allocate(input, windows.output_size(), input.scalar_type());
   const Tensor taps =
-      with_taps ? layout.allocate(input, windows.output_size(), windows.tap_type()) : Tensor();
+      tap_type ? layout.allocate(input, windows.output_size(), *tap_type) : Tensor();
   launch(input, output, [&](const Kernels& kernels) {
-    const Geometry g = windows.geometry(input, with_taps);
+    Geometry g = windows.geometry(input, /*with_taps=*/false);
+    g.index_taps = tap_type == at::kLong;
     const auto [owner, source] = layout.source(input, kernels, g, /*is_input=*/true);
     kernels.max_pool(g, dtype_of(input), minimum ? Extremum::Min : Extremum::Max, source,
-                     output.mutable_data_ptr(), with_taps ? taps.mutable_data_ptr() : nullptr);
+                     output.mutable_data_ptr(), tap_type ? taps.mutable_data_ptr() : nullptr);
   });
   return {output, taps};
 }
 
-}  // namespace
-
 Tensor max_pool(const Tensor& input, TORCHPOOL_WINDOWS_PARAMETERS, bool minimum) {
   const Windows windows(input, std::nullopt, TORCHPOOL_WINDOWS_ARGUMENTS);
-  return std::get<0>(extreme_pool(input, windows, minimum, /*with_taps=*/false));
+  return std::get<0>(extreme_pool(input, windows, minimum, std::nullopt));
 }
 
 std::tuple<Tensor, Tensor> max_pool_with_taps(const Tensor& input, TORCHPOOL_WINDOWS_PARAMETERS,
                                               bool minimum) {
   const Windows windows(input, std::nullopt, TORCHPOOL_WINDOWS_ARGUMENTS);
-  return extreme_pool(input, windows, minimum, /*with_taps=*/true);
+  return extreme_pool(input, windows, minimum, windows.tap_type());
 }
 
 Tensor scatter_taps(const Tensor& values, const Tensor& taps, c10::SymIntArrayRef input_size,

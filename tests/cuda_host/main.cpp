@@ -399,7 +399,7 @@ class Case {
     compare("result", result, expected);
   }
 
-  // The global average of a slice, which has a `gap` after each pixel, row, plane, volume or batch.
+  // The average of a slice, which has a `gap` after each pixel, row, plane, volume or batch.
   void slice() {
     const std::vector<int64_t>& gaps = options_["gaps"];
     Source source{nullptr, option("batches", 1)};
@@ -418,7 +418,7 @@ class Case {
     kernels_.avg_pool(g_, type_->dtype, {}, source, result.data());
     std::vector<Expected> expected(result.count);
     for_each_output([&](int64_t i, const WindowElements& window, int64_t) {
-      const int64_t volume = i / g_.inner;
+      const int64_t volume = i / g_.inner / g_.output_volume();
       for (const Element& element : window.real) {
         int64_t at =
             volume / volumes * source.batch_pitch + volume % volumes * source.pitches.plane;

@@ -11,10 +11,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchpool._arguments.windows import split
+from torchpool._arguments.windows import Windows, split
 from torchpool._formulations import stock
 from torchpool._formulations.geometry import Geometry, Pooled, are_static, divisors
-from torchpool._formulations.portable import slots
+from torchpool._formulations.portable import is_stray, slots
 
 # For each type, one that MaxPool takes and that holds all its values.
 _COMPARED_AS = {
@@ -146,6 +146,15 @@ def unpool(
     zeros = sources.new_zeros(*sources.shape[:-1], volume + 1)
     result = zeros.scatter(-1, slots(pooled.volumes(indices), volume), sources)[..., 1:]
     return pooled.leave(result.reshape(*result.shape[:-1], *output_size))
+
+
+def unpool_windows(
+    values: Tensor, indices: Tensor, output_size: Sequence[int], *arguments: Any
+) -> Tensor:
+    """ONNX has no assertions, so a stray index becomes one that the scatter refuses."""
+    windows = Windows(*arguments)
+    checked = torch.where(is_stray(indices, output_size, windows), -2, indices)
+    return unpool(values, checked, output_size, windows.dim, windows.channels_last)
 
 
 def legacy_max_pool(x: Tensor, g: Geometry, minimum: bool, with_indices: bool) -> Any:

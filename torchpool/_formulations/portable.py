@@ -5,6 +5,7 @@ Nothing may branch on a symbolic size, or an exported graph would be wrong for o
 """
 
 # mypy: no-warn-return-any, allow-untyped-calls
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -12,6 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchpool import _torch_private as torch_private
 from torchpool._arguments.windows import Windows, split
 from torchpool._formulations.geometry import (
     Axis,
@@ -301,6 +303,34 @@ def unpool(
     winners = _winners(pooled.volumes(indices), math.prod(output_size))
     result = _gather(widened(pooled.volumes(values)), winners, 0).to(values.dtype)
     return pooled.leave(result.reshape(*result.shape[:-1], *output_size))
+
+
+def is_stray(indices: Tensor, output_size: Sequence[int], windows: Windows) -> Tensor:
+    """Which indices lie outside their own windows, in a volume of this size."""
+    rest, strays = indices, []
+    for a in reversed(range(len(output_size))):
+        position = rest
+        if a > 0:
+            rest = rest // output_size[a]
+            position = position - rest * output_size[a]
+        dim, dilation = windows.dim + a, windows.dilation[a]
+        starts = torch.arange(indices.shape[dim], device=indices.device) * windows.stride[a]
+        starts = (starts - windows.padding[2 * a]).view(-1, *[1] * (indices.dim() - 1 - dim))
+        strays += [position < starts, position > starts + (windows.size[a] - 1) * dilation]
+        if dilation != 1:
+            strays.append((position - starts) % dilation != 0)
+    return functools.reduce(torch.logical_or, strays) & (indices >= 0)
+
+
+def unpool_windows(
+    values: Tensor, indices: Tensor, output_size: Sequence[int], *arguments: Any
+) -> Tensor:
+    windows = Windows(*arguments)
+    are_own = ~is_stray(indices, output_size, windows).any()
+    torch_private.assert_on_device(
+        are_own, "an index lies outside its own window; pass output_size"
+    )
+    return unpool(values, indices, output_size, windows.dim, windows.channels_last)
 
 
 def unpool_transpose(

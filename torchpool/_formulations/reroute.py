@@ -79,7 +79,7 @@ def for_legacy_onnx(name: str, arguments: Arguments) -> Any:
 
 
 def _for_onnx(name: str, opset: Any, *arguments: Any) -> Any:
-    if name in ("pad", "unpool"):
+    if name in ("pad", "unpool", "unpool_windows"):
         result = getattr(onnx, name)(*arguments)
     elif name == "masked_avg_pool":
         average = functools.partial(_for_onnx, "avg_pool", opset)

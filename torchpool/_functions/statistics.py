@@ -11,7 +11,7 @@ from torchpool._arguments.padding import Padding
 from torchpool._arguments.values import Sizes, exponent, flag, real
 from torchpool._arguments.windows import Arguments
 from torchpool._functions import Step, steps
-from torchpool._operators import gem, moments
+from torchpool._operators import gem, variance
 
 
 def median_pool(
@@ -75,7 +75,7 @@ def var_mean_pool(
     plan = plan_for(input, rank, layout, out_layout)
     stated = windows.sliding(plan, kernel_size, stride, padding, dilation, ceil_mode)
     arguments = *stated, real("correction", correction)
-    return steps.build(moments.var_mean, plan, arguments, mask, padding_mode=padding_mode)
+    return steps.build(variance.var_mean, plan, arguments, mask, padding_mode=padding_mode)
 
 
 def global_var_mean_pool(
@@ -99,7 +99,7 @@ def global_var_mean_pool(
     """
     plan = plan_for(input, rank, layout, out_layout)
     arguments = *windows.adaptive(plan, 1), real("correction", correction)
-    return steps.build(moments.var_mean, plan, arguments, mask, keepdim=keepdim)
+    return steps.build(variance.var_mean, plan, arguments, mask, keepdim=keepdim)
 
 
 def global_gem_pool(

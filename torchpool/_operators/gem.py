@@ -70,11 +70,14 @@ class GemPool(torch.autograd.Function):
                 slope = power_mean.exponent_derivative(input, mask, p, eps, windows, mean)
         ctx.save_for_backward(input, mask, tensor, mean, slope if is_learned else None)
         ctx.options = p if tensor is None else None, eps, tuple(windows)
+        ctx.set_materialize_grads(False)  # An optimizer tells zeros from no gradient.
         return mean.clone()  # Its user may change it.
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> Any:
         (grad,), (input, mask, tensor, mean, slope) = grads, ctx.saved_tensors
+        if grad is None:
+            return None, None, None, None, None
         number, eps, stated = ctx.options
         p, windows = number if tensor is None else tensor, Windows(*stated)
         scale = _over_count(grad, mask, input.shape, windows)

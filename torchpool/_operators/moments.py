@@ -1,22 +1,19 @@
-"""The masked average and the variance, whose derivatives are made of sums over the windows."""
+"""The masked average, and the sums over windows that it and the variance have for derivatives."""
 
 # mypy: no-warn-return-any, allow-untyped-calls
 from typing import Any
 
 import torch
 from torch import Size, Tensor
-from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
-from torchpool import _torch_private as torch_private
 from torchpool._arguments.windows import Windows, pooled_shape, pooled_size, split
 from torchpool._extension import C
 from torchpool._formulations.geometry import counts_padding, present_or_zero, widened
 from torchpool._formulations.reroute import traced_mask
 from torchpool._operators import avg_pool, avg_pool_transpose, axes, spanning
 from torchpool._operators.derivative import Derivative, Options
-from torchpool._operators.pieces import Piece, pieces
-from torchpool._operators.registration import declare, declare_linear
+from torchpool._operators.registration import declare_linear
 
 
 def is_unwatched(*tensors: Tensor | None) -> bool:
@@ -26,11 +23,11 @@ def is_unwatched(*tensors: Tensor | None) -> bool:
     )
 
 
-def _sums(x: Tensor, windows: Windows) -> Tensor:
+def sums(x: Tensor, windows: Windows) -> Tensor:
     return avg_pool(x, *windows, False, 1)
 
 
-def _sums_transpose(values: Tensor, shape: Size, windows: Windows) -> Tensor:
+def sums_transpose(values: Tensor, shape: Size, windows: Windows) -> Tensor:
     if windows.is_global():
         return values.expand(shape)
     return avg_pool_transpose(values, pooled_size(shape, windows), *windows, False, 1)
@@ -45,10 +42,10 @@ def _ones_where_present(like: Tensor, mask: Tensor | None, shape: Size, windows:
 
 def counts(like: Tensor, mask: Tensor | None, shape: Size, windows: Windows) -> Tensor:
     """How many elements of each window are real and present, in the type of `like`."""
-    return _sums(_ones_where_present(like, mask, shape, windows), windows)
+    return sums(_ones_where_present(like, mask, shape, windows), windows)
 
 
-def _input_gradient(shares: Tensor, mask: Any, dtype: torch.dtype, windows: Windows) -> Tensor:
+def input_gradient(shares: Tensor, mask: Any, dtype: torch.dtype, windows: Windows) -> Tensor:
     # Not by memory_format, which the vmap behind `is_grads_batched` refuses.
     innermost = windows.dim - 1 if windows.channels_last else shares.dim() - 1
     gradient = present_or_zero(shares, mask).to(dtype)
@@ -61,7 +58,7 @@ class MaskedAvgPool(Derivative):
         windows, (include_pad, override) = split(options)
         mask, wide = traced_mask(saved[0], input_shape), widened(grad)
         ones = _ones_where_present(wide, mask, input_shape, windows)
-        count = _sums(ones, windows).clamp(min=1)
+        count = sums(ones, windows).clamp(min=1)
         if override is None and not counts_padding(windows, include_pad):
             scale = wide / count
         else:  # The average of ones is the count over the divisor, whatever the rule for that.
@@ -69,161 +66,14 @@ class MaskedAvgPool(Derivative):
         if windows.is_global() and is_unwatched(grad, mask):
             input = grad.new_empty(()).expand(input_shape)
             return C.statistic_gradient(input, mask, scale, None, None, None, 0, *windows)
-        shares = _sums_transpose(scale, input_shape, windows)
-        return _input_gradient(shares, mask, grad.dtype, windows)
-
-
-class VarMeanPool(Derivative):
-    """An element x moves the mean by 1 / n, and the variance by 2 (x - mean) / (n - correction)."""
-
-    @staticmethod
-    def push_forward(tangent: Tensor, options: Options, *saved: Any) -> Any:
-        (input, mask, _), (windows, (correction,)) = saved, split(options)
-        # Far from 0, the difference of these sums would have no digits left in float32.
-        x = present_or_zero(forward_ad.unpack_dual(input, level=0).primal.double(), mask)
-        moves, dtype = present_or_zero(tangent.double(), mask), widened(tangent).dtype
-        count = counts(x, mask, x.shape, windows)
-        mean_moves = _sums(moves, windows) / count.clamp(min=1)
-        products = _sums(x * moves, windows) - _sums(x, windows) * mean_moves
-        products = torch.where(count > correction, products, 0)
-        return _twice_over_freedom(products, count, correction).to(dtype), mean_moves.to(dtype)
-
-    @staticmethod
-    def pull_back(grads: Any, input_shape: Size, options: Options, *saved: Any) -> Any:
-        (input, mask, kept), (windows, (correction,)) = saved, split(options)
-        variance_grad, mean_grad = grads
-        if variance_grad is None and mean_grad is None:
-            return None
-        if is_unwatched(variance_grad, mean_grad, input, mask):
-            if not windows.is_global():
-                if parts := pieces(input, windows):
-                    return _gradient_in_pieces(grads, input, mask, kept, correction, parts)
-            elif variance_grad is not None:
-                return C.statistic_gradient(
-                    input, mask, variance_grad, kept, mean_grad, None, correction, *windows
-                )
-        return _composed_gradient(grads, options, *saved)
-
-
-def _composed_gradient(
-    grads: Any, options: Options, input: Tensor, mask: Any, kept: Tensor
-) -> Tensor:
-    (variance_grad, mean_grad), (windows, (correction,)) = grads, split(options)
-    input_shape = input.shape
-    like = mean_grad if variance_grad is None else variance_grad
-    count = counts(widened(like), mask, input_shape, windows)
-    divisor = count.clamp(min=1)
-    shift = None if mean_grad is None else mean_grad / divisor
-    if variance_grad is None:
-        shares = _sums_transpose(mean_grad / divisor, input_shape, windows)
-        return _input_gradient(shares, mask, input.dtype, windows)
-    scale = _twice_over_freedom(variance_grad, count, correction)
-    x, has_freedom = widened(input), count > correction
-    if windows.is_global():
-        mean = var_mean_pool(input, mask, *options)[1]
-        mask = traced_mask(mask, input_shape)
-        shares = scale * present_or_zero(torch.where(has_freedom, x - mean, 0), mask)
-        shares = shares if shift is None else shares + shift
-        return _input_gradient(shares, mask, input.dtype, windows)
-    # An element that reaches no variance may be NaN, which a scale of 0 would not remove.
-    if (
-        mask is not None
-        or correction >= 1
-        or any(n != 1 for n in (*windows.stride, *windows.dilation))
-    ):
-        is_used = _sums_transpose(has_freedom.to(x.dtype), input_shape, windows) > 0
-        x = torch.where(is_used if mask is None else is_used & mask, x, 0)
-
-    def deviations(x: Tensor, is_left_out: Tensor, shift: Tensor | None) -> Tensor:
-        """For each element, the sum of scale * (x - mean) + shift over its windows."""
-        factor = torch.where(is_left_out, 0, scale)
-        offset = factor * (_sums(x, windows) / -divisor).masked_fill(is_left_out, 0)
-        offset = offset if shift is None else offset + shift
-        sums = [_sums_transpose(terms, input_shape, windows) for terms in (offset, factor)]
-        return sums[0].addcmul(x, sums[1])
-
-    # A constant window adds nothing but rounding, and is the only kind whose sum can overflow
-    # while its variance does not. It does have a second derivative.
-    shares = deviations(x, kept | ~has_freedom if correction >= 1 else kept, shift)
-    if not is_dynamo_compiling() and (
-        C.is_differentiated(input) or torch_private.are_transforms_active()
-    ):
-        shares = shares + deviations(x - x.detach(), ~kept, None)
-    return _input_gradient(shares, mask, input.dtype, windows)
-
-
-def _gradient_in_pieces(
-    grads: Any, input: Tensor, mask: Any, is_constant: Tensor, correction: float, parts: list[Piece]
-) -> Tensor:
-    gradient = _empty(input, input.shape, input.dtype, parts[0].windows)
-    for piece in parts:
-        x, presence = piece.cut(input, piece.inputs), piece.cut(mask, piece.inputs)
-        own_grads = [piece.cut(grad, piece.outputs) for grad in grads]
-        saved = x, presence, piece.cut(is_constant, piece.outputs)
-        part = _composed_gradient(own_grads, (*piece.windows, correction), *saved)
-        owned = part.narrow(piece.dim, piece.owned.start - piece.inputs.start, len(piece.owned))
-        piece.cut(gradient, piece.owned).copy_(owned)
-    return gradient
-
-
-def _empty(like: Tensor, shape: Any, dtype: torch.dtype, windows: Windows) -> Tensor:
-    """Laid out as the operators' results are."""
-    order = list(range(like.dim()))
-    if windows.channels_last:
-        order.append(order.pop(windows.dim - 1))
-    return torch.empty_permuted(shape, order, dtype=dtype, device=like.device)
-
-
-def _twice_over_freedom(values: Tensor, count: Tensor, correction: float) -> Tensor:
-    return values * torch.where(count > correction, 2 / (count - correction), 0)
-
-
-def _is_constant(variance: Tensor, mean: Tensor) -> Tensor:
-    """Near 0 a variance may just have underflowed."""
-    return (variance == 0) & ((mean > 1e-6) | (mean < -1e-6))
-
-
-def _record_var_mean_pool(arguments: Options) -> Any:
-    input, mask, *options = arguments
-    variance, mean = C.var_mean_pool(*arguments)
-    if not split(arguments[2:])[0].is_global():
-        kept = _is_constant(variance, mean)  # The mean is too large to keep.
-    else:
-        # Its user may change it, unless they are to get a narrower copy.
-        kept = mean.clone() if mean.dtype == input.dtype else mean.detach()
-    return VarMeanPool.record((variance, mean), input, tuple(options), (input, mask, kept))
+        shares = sums_transpose(scale, input_shape, windows)
+        return input_gradient(shares, mask, grad.dtype, windows)
 
 
 masked_avg_pool = declare_linear("masked_avg_pool", axes.WINDOWS, MaskedAvgPool, tensors=2)
-var_mean_pool = declare("var_mean_pool", axes.WINDOWS, _record_var_mean_pool, tensors=2, results=2)
 
 
 def average(input: Tensor, mask: Tensor | None, arguments: Options) -> Tensor:
     if mask is None:
         return avg_pool(input, *arguments)
     return masked_avg_pool(input, mask, *arguments)
-
-
-def var_mean(input: Tensor, mask: Tensor | None, arguments: Options) -> tuple[Tensor, Tensor]:
-    """In the input's type. The operator gives float32, which for 16 bits takes twice the room."""
-    windows, (correction,) = split(arguments)
-    is_narrow = input.dtype in (torch.float16, torch.bfloat16) and not windows.is_global()
-    is_plain = (
-        is_narrow and is_unwatched(mask) and C.is_ordinary(input) and not C.has_tangent(input)
-    )
-    if not (is_plain and (parts := pieces(input, windows))):
-        variance, mean = var_mean_pool(input, mask, *arguments)
-        return variance.to(input.dtype), mean.to(input.dtype)
-    # On meta tensors it only checks its arguments.
-    meta = [None if tensor is None else tensor.detach().to("meta") for tensor in (input, mask)]
-    shape = var_mean_pool(*meta, *arguments)[0].shape
-    results = [
-        _empty(input, shape, dtype, windows) for dtype in (input.dtype, input.dtype, torch.bool)
-    ]
-    for piece in parts:
-        x, presence = piece.cut(input.detach(), piece.inputs), piece.cut(mask, piece.inputs)
-        wide = var_mean_pool(x, presence, *piece.windows, correction)
-        for result, part in zip(results, (*wide, _is_constant(*wide)), strict=True):
-            piece.cut(result, piece.outputs).copy_(part)
-    variance, mean, kept = results
-    return VarMeanPool.record((variance, mean), input, arguments, (input, mask, kept))
