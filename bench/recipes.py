@@ -12,10 +12,12 @@ from torch import Tensor, nn
 import torchpool.functional as P
 from bench.against_torch import Row
 from bench.onnx_models import exported
-from bench.timing import Call, compare
+from bench.timing import Call, compare, compare_programs
 from bench.workloads import PASSES
 
 Pool = Callable[..., Tensor]
+
+ROW_SECONDS = 1
 
 
 class Pair(NamedTuple):
@@ -171,6 +173,13 @@ def _placed(pair: Pair, options: Namespace) -> Pair:
     return pair._replace(inputs=tuple(inputs))
 
 
+def _seconds(calls: dict[str, Call], least_rounds: int) -> dict[str, float]:
+    """Near ties need many rounds, which the slowest recipes cannot afford."""
+    compare_programs(calls, 1)  # The first call may compile.
+    one_round = sum(compare_programs(calls, 1).values())
+    return compare_programs(calls, max(least_rounds, round(ROW_SECONDS / one_round)))
+
+
 def _both_passes(pool: Pool, inputs: tuple[Tensor, ...], grad: Tensor) -> Call:
     inputs = tuple(t.detach().requires_grad_(t.is_floating_point()) for t in inputs)
     leaves = [t for t in inputs if t.requires_grad]
@@ -188,7 +197,7 @@ def _in_torch(pair: Pair, way: str, options: Namespace) -> Iterator[Row]:
         grad = torch.randn_like(result)
         passes.append({side: _both_passes(pool, inputs, grad) for side, pool in pools.items()})
     for pass_name, calls in zip(PASSES, passes, strict=False):
-        seconds = compare(calls, options.rounds)
+        seconds = _seconds(calls, options.rounds)
         yield {"name": name, "layout": way, "pass": pass_name, "seconds": seconds}
 
 
@@ -214,7 +223,7 @@ def _exported(pair: Pair, options: Namespace) -> Iterator[Row]:
     torch.testing.assert_close(calls["ours"](), calls["recipe"](), rtol=1e-4, atol=1e-4)
     row = {"name": pair.name, "layout": "ONNX Runtime", "pass": PASSES[0]}
     sizes = {side: model.file_bytes for side, model in models.items()}
-    yield row | {"seconds": compare(calls, options.rounds), "file_bytes": sizes}
+    yield row | {"seconds": _seconds(calls, options.rounds), "file_bytes": sizes}
 
 
 def _median_filters(options: Namespace) -> Iterator[Row]:
