@@ -53,10 +53,10 @@ def test_a_small_exponent_is_accurate(route, p):
 
 @pytest.mark.parametrize("route", [by_autograd, under_a_mode, by_transform])
 def test_the_gradient_of_the_exponent_ignores_the_thread_count(route):
-    x, p = torch.rand(1, 70_000, 2, dtype=torch.float64), torch.tensor(2.5, dtype=torch.float64)
+    x, p = torch.rand(1, 170_000, 2, dtype=torch.float64), torch.tensor(2.5, dtype=torch.float64)
     threads, grads = torch.get_num_threads(), set()
     try:
-        for count in (1, 2, 3):
+        for count in range(1, 6):
             torch.set_num_threads(count)
             grads.add(route(x, p)[2].item())
     finally:

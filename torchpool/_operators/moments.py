@@ -63,11 +63,16 @@ class MaskedAvgPool(Derivative):
             scale = wide / count
         else:  # The average of ones is the count over the divisor, whatever the rule for that.
             scale = wide * (masked_avg_pool(ones, mask, *options) / count)
-        if windows.is_global() and is_unwatched(grad, mask):
+        if not is_unwatched(grad, mask):
+            shares = sums_transpose(scale, input_shape, windows)
+            return input_gradient(shares, mask, grad.dtype, windows)
+        if windows.is_global():
             input = grad.new_empty(()).expand(input_shape)
             return C.statistic_gradient(input, mask, scale, None, None, None, 0, *windows)
         shares = sums_transpose(scale, input_shape, windows)
-        return input_gradient(shares, mask, grad.dtype, windows)
+        # A product of the bits clears a NaN too, and unlike `where` it has vector code.
+        shares.view(torch.int64 if shares.dtype == torch.float64 else torch.int32).mul_(saved[0])
+        return shares.to(grad.dtype)
 
 
 masked_avg_pool = declare_linear("masked_avg_pool", axes.WINDOWS, MaskedAvgPool, tensors=2)
