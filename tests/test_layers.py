@@ -41,7 +41,11 @@ OWN_OPTIONS = {
 def run(layer, x):
     if "Unpool" not in type(layer).__name__:
         return with_gradient(layer, x)
-    indices = torch.arange(x[0, 0].numel(), device=x.device).view(x.shape[2:]).expand(x.shape)
+    # The last tap of each window, since only those of its own window are taken without a size.
+    rank, window = x.dim() - 2, (layer.kernel_size, layer.stride, layer.padding)
+    shape = function("max_unpool", rank)(x, torch.full_like(x, -1).long(), *window).shape
+    ramp = torch.arange(shape.numel(), device=x.device).view(shape)
+    indices = function("max_pool", rank)(ramp, *window, return_indices=True)[1]
     return with_gradient(lambda x: layer(x, indices), x)
 
 
@@ -183,7 +187,10 @@ def test_revert_refuses_and_changes_nothing(layer, problem):
 )
 def test_revert_rewrites_what_torch_spells_differently(layer):
     x = distinct(3, 7, 8)
-    operands = (x, torch.arange(56).view(7, 8).expand(x.shape)) if "Unpool" in str(layer) else (x,)
+    operands = [x]
+    if "Unpool" in str(layer):  # torch takes only an output_size that is near its own guess.
+        guess = layer(x, torch.full(x.shape, -1)).shape[1:]
+        operands += [torch.arange(56).view(7, 8).expand(x.shape), guess]
     expected = layer(*operands)
     assert_close(torchpool.revert(layer)(*operands), expected)
 

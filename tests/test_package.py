@@ -97,7 +97,7 @@ def test_nothing_else_is_public():
     layers = {name.replace("Gem", "GeM") for name in layers if "Grad" not in name}
     assert set(torchpool.nn.__all__) == layers | {"Dilate"}
     top = {"build_info", "convert", "functional", "nn", "revert"}
-    top |= {"disable", "enable", "fuse", "profile"}
+    top |= {"disable", "enable", "fuse", "is_enabled", "profile"}
     assert {name for name in vars(torchpool) if not name.startswith("_")} == top
     for module in (P, torchpool.nn):
         assert {name for name in vars(module) if not name.startswith("_")} == set(module.__all__)

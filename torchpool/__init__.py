@@ -3,6 +3,7 @@
 To speed up a program as it is:
     profile(function, *args)   reports what there is to gain
     enable(), disable()        run torch's own pooling calls on our kernels, or stop
+    is_enabled()               says which it is
     convert(model)             switches one model's pooling layers to ours
     fuse(model)                pools before a ReLU, where the result is the same
     revert(model)              undoes convert and fuse

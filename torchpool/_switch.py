@@ -17,45 +17,6 @@ R = TypeVar("R")
 Device = str | torch.device
 
 
-def enable(*, devices: Device | Sequence[Device] | None = None) -> "Enabled":
-    """From now on torch's own pooling runs on our kernels, on every thread of this process.
-
-    It serves max, average, adaptive and unpooling in 1-3d, however they are called. Results keep
-    torch's shape, type and strides, and whatever we do not serve still goes to torch. Enabling
-    twice is the same as once.
-
-    Args:
-        devices: ``"cpu"``, ``"cuda"`` or a sequence of them. Others stay with torch. By default it
-            is both.
-
-    Returns:
-        A context manager, whose exit restores the state before this call. As a decorator it
-        restores that state at once, and enables during each call of the function.
-    """
-    return Enabled(_bits(list(C.DEVICE_BITS) if devices is None else devices))
-
-
-def disable() -> None:
-    """Gives torch's pooling back to torch. Graphs recorded while enabled still run backward."""
-    C.set_enabled(0)
-
-
-def is_enabled() -> bool:
-    """Whether torch's own pooling runs on our kernels, on any device."""
-    return C.is_enabled()
-
-
-def _bits(devices: object) -> int:
-    listed = [devices] if isinstance(devices, Device) else devices
-    problem = f"enable: devices must be 'cpu', 'cuda' or a sequence of them, got {devices!r}"
-    if not isinstance(listed, Sequence | set) or not all(isinstance(d, Device) for d in listed):
-        raise TypeError(problem)
-    names = {str(device).lower() for device in listed}
-    if not names <= C.DEVICE_BITS.keys():
-        raise ValueError(problem)
-    return sum(C.DEVICE_BITS[name] for name in names)
-
-
 class Enabled:
     """One call of `enable`. Blocks on different threads need not end in the order they began."""
 
@@ -112,6 +73,45 @@ class Enabled:
                 return function(*args, **kwargs)
 
         return enabled
+
+
+def enable(*, devices: Device | Sequence[Device] | None = None) -> Enabled:
+    """From now on torch's own pooling runs on our kernels, on every thread of this process.
+
+    It serves max, average, adaptive and unpooling in 1-3d, however they are called. Results keep
+    torch's shape, type and strides, and whatever we do not serve still goes to torch. Enabling
+    twice is the same as once.
+
+    Args:
+        devices: ``"cpu"``, ``"cuda"`` or a sequence of them. Others stay with torch. By default it
+            is both.
+
+    Returns:
+        A context manager, whose exit restores the state before this call. As a decorator it
+        restores that state at once, and enables during each call of the function.
+    """
+    return Enabled(_bits(list(C.DEVICE_BITS) if devices is None else devices))
+
+
+def disable() -> None:
+    """Gives torch's pooling back to torch. Graphs recorded while enabled still run backward."""
+    C.set_enabled(0)
+
+
+def is_enabled() -> bool:
+    """Whether torch's own pooling runs on our kernels, on any device."""
+    return C.is_enabled()
+
+
+def _bits(devices: object) -> int:
+    listed = [devices] if isinstance(devices, Device) else devices
+    problem = f"enable: devices must be 'cpu', 'cuda' or a sequence of them, got {devices!r}"
+    if not isinstance(listed, Sequence | set) or not all(isinstance(d, Device) for d in listed):
+        raise TypeError(problem)
+    names = {str(device).lower() for device in listed}
+    if not names <= C.DEVICE_BITS.keys():
+        raise ValueError(problem)
+    return sum(C.DEVICE_BITS[name] for name in names)
 
 
 @contextmanager
