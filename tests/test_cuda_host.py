@@ -75,6 +75,8 @@ def pooling_cases():
             for axes in general[1:3]:
                 yield case(operation, dtype, *axes, inner=2, **NO_32_BIT_OFFSETS)
             yield case(operation, dtype, *general[0], outer=13)
+            dilated = [sliding(20, 3, 1, 1, dilation=7), sliding(19, 2, 1, 1, dilation=9)]
+            yield case(operation, dtype, *dilated, inner=8, busy_threads=1, shared_bytes=2048)
             # One window too many for a thread to add up.
             yield case(operation, dtype, adaptive(1, 129), outer=2)
             yield case(operation, dtype, adaptive(129, 1), outer=2, inner=3)

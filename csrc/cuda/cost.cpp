@@ -128,7 +128,9 @@ double team_cost(const Geometry& g, const Traits& traits, Access access, const T
   const double trips =
       traits.transposed ? left[kW] : std::floor(left[kW] / 4) + std::fmod(left[kW], 4);
   const double resident_warps = channels > 1 ? 16 : 32;
-  const double thread = std::max(work, rows * trips * traffic_cost(kInFlight) / resident_warps);
+  // A wide gather of taps is for windows that overlap, so its loads mostly come from the cache.
+  const double waits = traits.reads_taps && channels > 1 ? 1 : rows * trips;
+  const double thread = std::max(work, waits * traffic_cost(kInFlight) / resident_warps);
   const double threads = std::ldexp(result_count(g, traits.transposed) / channels, team.bits());
   return std::max<double>(threads, limits.busy_threads) / kWarp * thread;
 }

@@ -26,9 +26,11 @@ std::vector<Pass> separate(const Geometry& g, const Traits& traits, int workspac
   }
   if (passes.size() < 2) return {};
 
+  // The costs of large windows are about this many times the instructions that they really take.
+  constexpr double kOverestimate = 1.7;
   const auto traffic = [&](const Pass& pass) {
     const double elements = result_count(pass.geometry, false) + result_count(pass.geometry, true);
-    return traffic_cost(elements * workspace_size);
+    return kOverestimate * traffic_cost(elements * workspace_size);
   };
   // The traffic alone often rules the passes out, which spares planning them.
   double gain = make_plan(g, traits, true, limits).cost;

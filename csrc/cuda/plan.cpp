@@ -23,7 +23,13 @@ std::optional<Plan> with_tile(Plan plan, const Traits& traits, const Limits& lim
   return plan;
 }
 
-bool allows(const Geometry& g, const Traits& traits, Access access, bool aligned) {
+bool allows(const Geometry& g, const Traits& traits, Method method, Access access, bool aligned) {
+  // Dilation spreads a scatter's windows so far that a tile may hold little but their ends.
+  const bool is_dilated =
+      g.axes[0].dilation > 1 || g.axes[1].dilation > 1 || g.axes[2].dilation > 1;
+  const bool is_wide_gather =
+      traits.reads_taps && method == Method::Teams && access != Access::Scalar;
+  if (is_wide_gather && (g.index_taps || !is_dilated)) return false;
   if (access == Access::Channels) return aligned && g.inner % traits.lanes(access) == 0;
   return access != Access::Row || (g.inner == 1 && g.axes[kW].dilation == 1);
 }
@@ -40,7 +46,8 @@ Plan cheapest_plan(const Geometry& whole, const Traits& traits, bool aligned,
   std::optional<Plan> best;
   for (const Method method : {Method::Teams, Method::Tiles}) {
     for (const Access access : {Access::Channels, Access::Volumes, Access::Row, Access::Scalar}) {
-      if (!is_compiled(traits, method, access) || !allows(whole, traits, access, aligned)) continue;
+      if (!is_compiled(traits, method, access) || !allows(whole, traits, method, access, aligned))
+        continue;
       // A search takes time. No tile beats the memory, and a scalar costs as much as four bytes.
       const double least =
           traffic_cost(elements * (access == Access::Scalar ? 4 : traits.source_size));

@@ -16,8 +16,9 @@ constexpr bool is_compiled(const Traits& traits, Method method, Access access) {
   if (method == Method::Tiles && traits.tuning < Tuning::Scalars) return false;
   if (access == Access::Scalar) return true;
   if (traits.tuning != Tuning::Vectors && traits.tuning != Tuning::VectorTeams) return false;
-  return method == Method::Tiles ? access != Access::Row
-                                 : access != Access::Volumes && !traits.transposed;
+  if (method == Method::Tiles) return access != Access::Row;
+  if (traits.transposed) return traits.reads_taps && access == Access::Channels;
+  return access != Access::Volumes;
 }
 
 struct Plan {

@@ -240,18 +240,19 @@ struct Scatter : Sum<T, T, true, true> {
   using Sum<T, T, true, true>::Sum;
   static constexpr Traits kTraits = Scatter::traits(kFloatTuning<T>, sizeof(Math<T>));
 
+  // A vector has byte taps.
   template <int N>
   struct Loaded {
     Pack<T, N> values;
     Pack<uint8_t, N> taps;
-    Pack<int64_t, N> indices;
+    int64_t index;
   };
 
   template <int N, class Int>
   TORCHPOOL_DEVICE Loaded<N> load(Int offset) const {
     Loaded<N> loaded{Pack<T, N>::load(this->source + offset)};
-    if (this->indices != nullptr) {
-      loaded.indices = Pack<int64_t, N>::load(this->indices + offset);
+    if (N == 1 && this->indices != nullptr) {
+      loaded.index = this->indices[offset];
     } else {
       loaded.taps = Pack<uint8_t, N>::load(this->taps + offset);
     }
@@ -259,16 +260,18 @@ struct Scatter : Sum<T, T, true, true> {
   }
 
   template <class Int, int N>
-  TORCHPOOL_DEVICE Int tap(const Loaded<N>& loaded, int lane) const {
-    if (this->indices == nullptr) return loaded.taps[lane];
-    const int64_t index = loaded.indices[lane];
-    return index == static_cast<Int>(index) ? index : kNoIndex;
+  TORCHPOOL_DEVICE bool has_tap(const Loaded<N>& loaded, int lane, Int tap) const {
+    if constexpr (N == 1) {
+      return (this->indices != nullptr ? loaded.index : loaded.taps[0]) == tap;
+    } else {  // One instruction, since the byte need not be moved.
+      return ((loaded.taps.words[lane / 4] ^ tap * 0x01010101u) & 0xffu << lane % 4 * 8) == 0;
+    }
   }
 
   template <int N, class Int, class Weight>
   TORCHPOOL_DEVICE Math<T> term(const Loaded<N>& loaded, int lane, Label<Int, Weight> column,
                                 Label<Int, Weight> row) const {
-    return tap<Int>(loaded, lane) == column.tap + row.tap ? widen(loaded.values[lane]) : 0;
+    return has_tap(loaded, lane, column.tap + row.tap) ? widen(loaded.values[lane]) : 0;
   }
 
   template <class Where, int N, class Int>

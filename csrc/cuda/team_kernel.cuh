@@ -32,7 +32,7 @@ TORCHPOOL_DEVICE Partial<Op, Int, kLanes> reduce_row(const Op& op, const Dimensi
                                                      Int offset, const Range<Int>& range,
                                                      LabelOf<Op, Int> row) {
   auto total = Partial<Op, Int, kLanes>::identity();
-#pragma unroll(Op::kTransposed ? 1 : 4)
+#pragma unroll(!Op::kTransposed ? 4 : kLanes > 1 ? 2 : 1)
   for (Int i = 0; i < range.count; ++i) {
     const Int at = offset + (range.first + i * range.step) * w.source_pitch;
     total = total.then(total.of(op, op.template load<kLanes>(at), label_of(op, w, range, i), row));
