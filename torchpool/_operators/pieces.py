@@ -56,14 +56,14 @@ def pieces(input: Tensor, windows: Windows) -> list[Piece]:
 
     stride, span, before, result = windows.stride[a], spans[a], sides[2 * a], []
     for own in _parts(axes[a][0], count):
-        outputs = range(max(own.start - (span - 1) // stride, 0), own.stop)
-        begin, end = outputs.start * stride - before, (own.stop - 1) * stride - before + span
+        read = range(max(own.start - (span - 1) // stride, 0), own.stop)
+        begin, end = read.start * stride - before, (own.stop - 1) * stride - before + span
         owned_end = length if own.stop == axes[a][0] else own.stop * stride - before
         owned = range(max(own.start * stride - before, 0), owned_end)
         inputs = range(max(begin, 0), max(min(end, length), owned_end))
         sides[2 * a : 2 * a + 2] = max(-begin, 0), max(end - length, 0)
         alone = windows._replace(mode="floor", padding=tuple(sides))
-        result.append(Piece(dim, alone, inputs, outputs, owned))
+        result.append(Piece(dim, alone, inputs, read, owned))
     return result
 
 
