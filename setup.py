@@ -98,7 +98,7 @@ PLANNER_FLAGS = [*FLAGS, *cpu.flags(None), *CXXFLAGS]
 setup(
     # They are compiled in this order, so the one with the slowest files comes first.
     ext_modules=[
-        extension("_C", files("operators.cpp"), ["-O2"]),
+        extension("_C", files("python/module.cpp"), ["-O2"]),
         *([cuda_extension()] if CUDA_ARCHS else []),
         *map(cpu_extension, cpu.INSTRUCTION_SETS),
     ],

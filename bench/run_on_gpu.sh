@@ -47,7 +47,7 @@ step_build() {
 
 step_check() {
   limited "$python" -m torchpool &&
-    tests tests/test_cuda_device.py -m "not slow" -k "not (uint8 or int16 or int32 or float64)"
+    tests tests/cuda/test_cuda_device.py -m "not slow" -k "not (uint8 or int16 or int32 or float64)"
 }
 
 step_headline() {
@@ -56,7 +56,7 @@ step_headline() {
 
 step_test() {
   # Only the files with GPU tests, since others import packages that may not be installed.
-  tests -m cuda $(grep -lE '\bdevice[,)]|mark\.cuda' tests/test_*.py)
+  tests -m cuda $(grep -lE '\bdevice[,)]|mark\.cuda' tests/*/test_*.py)
 }
 
 step_float32() { benchmark float32 --dtype float32; }
@@ -72,7 +72,7 @@ step_peers() { benchmark peers --dtype bfloat16 --peers; }
 sanitize() {
   # The caching allocator would hide an access past the end of a tensor.
   PYTORCH_NO_CUDA_MEMORY_CACHING=1 limited compute-sanitizer --tool "$1" --error-exitcode 1 \
-    --kernel-name kns=torchpool "$python" -m pytest -q tests/test_cuda_device.py \
+    --kernel-name kns=torchpool "$python" -m pytest -q tests/cuda/test_cuda_device.py \
     -k "agrees_with_the_cpu and bfloat16"
 }
 

@@ -17,6 +17,13 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "toolchain: builds the kernels again, in another way")
 
 
+@pytest.hookimpl(tryfirst=True)  # Before -m selects.
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.parent.name in ("ecosystem", "install"):
+            item.add_marker(pytest.mark.integration)
+
+
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=[pytest.mark.cuda, needs_cuda])])
 def device(request):
     return request.param

@@ -1,4 +1,4 @@
-"""csrc/bindings.cpp. The operators take the arguments of their schemas in csrc/ops/library.cpp."""
+"""csrc/python/bindings.cpp. The operators take the arguments of their schemas."""
 
 from collections.abc import Callable
 from enum import Enum
@@ -44,7 +44,7 @@ def use_kernels(device: str, kernels: object, /) -> None: ...
 def on_new_gpu(settle: Callable[[int], None], /) -> None: ...
 def has_kernels(device: device, /) -> bool: ...
 
-# csrc/aten/switch.cpp. Each setter returns the setting that it replaces.
+# csrc/switch/switch.cpp. Each setter returns the setting that it replaces.
 
 DEVICE_BITS: dict[str, int]
 

@@ -108,7 +108,7 @@ def profile(function: Callable[..., object], /, *args: Any, **kwargs: Any) -> Re
 
 
 class _Observer:
-    """Counts and times the calls that csrc/aten/switch.cpp tells it of."""
+    """Counts and times the calls that csrc/switch/switch.cpp tells it of."""
 
     def __init__(self, cleanup: ExitStack) -> None:
         self.rows: dict[Hashable, _Row] = {}

@@ -1,4 +1,4 @@
-"""Sends torch's own pooling calls to our kernels. The work is done in csrc/aten."""
+"""Sends torch's own pooling calls to our kernels. The work is done in csrc/switch."""
 
 import functools
 import inspect

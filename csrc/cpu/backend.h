@@ -1,7 +1,7 @@
 // The CPU back end. Each method is defined in the file of its operation.
 #pragma once
 
-#include "kernels.h"
+#include "core/kernels.h"
 
 namespace torchpool::cpu {
 

@@ -5,7 +5,7 @@
 
 #include <exception>
 
-#include "backend_module.h"
+#include "core/backend_module.h"
 #include "cpu/backend.h"
 #include "cpu/coverage.h"
 #include "cpu/runtime.h"

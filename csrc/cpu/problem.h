@@ -5,7 +5,7 @@
 // whose windows hold them.
 #pragma once
 
-#include "kernels.h"
+#include "core/kernels.h"
 
 namespace torchpool::cpu {
 

@@ -1,8 +1,8 @@
 // The CUDA back end. Each method is defined in the file of its operation.
 #pragma once
 
+#include "core/kernels.h"
 #include "cuda/traits.h"
-#include "kernels.h"
 
 namespace torchpool::cuda {
 

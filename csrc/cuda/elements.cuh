@@ -9,8 +9,8 @@
 #include <cstring>
 #include <type_traits>
 
+#include "core/dispatch.h"
 #include "cuda/traits.h"
-#include "dispatch.h"
 
 #define TORCHPOOL_DEVICE __device__ __forceinline__
 

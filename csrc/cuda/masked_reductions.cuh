@@ -3,8 +3,8 @@
 
 #include "cuda/mask.cuh"
 #include "cuda/reduce.cuh"
-#include "moments.h"
-#include "power_mean.h"
+#include "reductions/moments.h"
+#include "reductions/power_mean.h"
 
 namespace torchpool::cuda {
 

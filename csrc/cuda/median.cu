@@ -4,7 +4,7 @@
 #include "cuda/mask.cuh"
 #include "cuda/plan.h"
 #include "cuda/reductions.cuh"
-#include "median_network.h"
+#include "reductions/median_network.h"
 
 namespace torchpool::cuda {
 namespace {

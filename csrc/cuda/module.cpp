@@ -3,7 +3,7 @@
 #include <c10/cuda/CUDAException.h>
 #include <c10/cuda/CUDAStream.h>
 
-#include "backend_module.h"
+#include "core/backend_module.h"
 #include "cuda/backend.h"
 #include "cuda/runtime.h"
 

@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "kernels.h"
+#include "core/kernels.h"
 
 namespace torchpool::cuda {
 

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "geometry.h"
+#include "core/geometry.h"
 
 namespace torchpool::cuda {
 

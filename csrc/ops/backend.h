@@ -4,7 +4,7 @@
 #include <ATen/core/Tensor.h>
 #include <c10/core/DeviceGuard.h>
 
-#include "kernels.h"
+#include "core/kernels.h"
 #include "ops/checks.h"
 
 namespace torchpool::ops {

@@ -6,7 +6,7 @@
 #include <limits>
 #include <string>
 
-#include "geometry.h"
+#include "core/geometry.h"
 
 namespace torchpool::ops {
 

@@ -3,7 +3,7 @@
 
 #include <ATen/core/Tensor.h>
 
-#include "kernels.h"
+#include "core/kernels.h"
 
 namespace torchpool::ops {
 

@@ -205,7 +205,7 @@ def masked_avg_pool(input: Tensor, mask: Tensor | None, *arguments: Any) -> Tens
 
 
 def var_mean_pool(input: Tensor, mask: Tensor | None, *arguments: Any) -> tuple[Tensor, Tensor]:
-    """Axis by axis, with each part's mean as pivot + offset, for the reason in csrc/moments.h."""
+    """Axis by axis, with each part's mean as pivot + offset: see csrc/reductions/moments.h."""
     stated, (correction,) = split(arguments)
     windows = Geometry(input, stated)
     x, axes = windows.enter(present_or_zero(widened(input), mask)), windows.axes()

@@ -1,6 +1,7 @@
 """The generalised mean and its derivatives, from the maximum, the average and pointwise operators.
 
-As in csrc/power_mean.h, only ratios of elements are raised to the power, so nothing overflows.
+As in csrc/reductions/power_mean.h, only ratios of elements are raised to the power, so nothing
+overflows.
 """
 
 # mypy: no-warn-return-any

@@ -6,7 +6,7 @@
 #include "cpu/runtime.h"
 #include "cpu/simd/memory.h"
 #include "cpu/simd/prefetch.h"
-#include "power_mean.h"
+#include "reductions/power_mean.h"
 
 namespace torchpool::cpu {
 namespace {

@@ -6,7 +6,7 @@
 #include "cpu/coverage.h"
 #include "cpu/simd/memory.h"
 #include "cpu/simd/prefetch.h"
-#include "median_network.h"
+#include "reductions/median_network.h"
 
 namespace torchpool::cpu {
 

@@ -5,8 +5,8 @@
 #include "cpu/reduction/element.h"
 #include "cpu/reduction/mask.h"
 #include "cpu/reduction/reduction.h"
-#include "moments.h"
-#include "power_mean.h"
+#include "reductions/moments.h"
+#include "reductions/power_mean.h"
 
 namespace torchpool::cpu {
 

@@ -6,7 +6,7 @@
 #include <cstring>
 #include <utility>
 
-#include "dispatch.h"
+#include "core/dispatch.h"
 
 // For functions and for lambdas. A kernel is only fast if its vectors never pass through a call.
 #define INLINE inline __attribute__((always_inline))
