@@ -14,23 +14,21 @@ To write new code:
 
 Those take torch's arguments, and add "same" and uneven padding, named layouts and more.
 ``python -m torchpool`` checks and times this build. Names with a leading underscore are private.
-
-A call goes from _layers to _functions, which applies the rules of _arguments and calls _operators.
-Those run the kernels that _extension has loaded or, where they cannot, _formulations.
+Each operation is one file in _families.
 """
 
-from torchpool import _launcher
+from torchpool._adopt import launcher as _launcher
 
 if not _launcher.is_launching():  # A program that is launched must be the first to import torch.
-    from torchpool import _compile_cache, _help, functional, nn
-    from torchpool._convert import convert, revert
+    from torchpool import _help, functional, nn
+    from torchpool._adopt import stored_names as _stored_names  # noqa: F401
+    from torchpool._adopt.convert import convert, revert
+    from torchpool._adopt.fuse import fuse
+    from torchpool._adopt.profile import profile
+    from torchpool._adopt.switch import disable, enable, is_enabled
     from torchpool._extension import VERSION as __version__
     from torchpool._extension import build_info
-    from torchpool._fuse import fuse
-    from torchpool._profile import profile
-    from torchpool._switch import disable, enable, is_enabled
 
-    _compile_cache.watch_operators()
     _help.shorten_signatures(
         build_info, convert, disable, enable, fuse, is_enabled, profile, revert
     )

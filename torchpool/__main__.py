@@ -8,7 +8,7 @@ import sys
 from importlib.machinery import SourceFileLoader, SourcelessFileLoader
 from types import ModuleType
 
-from torchpool import _launcher
+from torchpool._adopt import launcher
 
 USAGE = """\
 usage: python -m torchpool                       show the build, then check and time it
@@ -44,7 +44,7 @@ def run_script(script: str, main: ModuleType) -> None:
 
 def start() -> ModuleType:
     """Turns the switch on, and gives the program a `__main__` of its own."""
-    _launcher.enable_with_torch()
+    launcher.enable_with_torch()
     main = sys.modules["__main__"] = ModuleType("__main__")
     vars(main).update(__builtins__=builtins, __annotations__={})
     return main

@@ -2,8 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Collection
 
 from torchpool._arguments.padding import Padding
 from torchpool._arguments.values import OutputSize, Sizes
@@ -31,11 +30,6 @@ _ARGUMENTS = {
     "divisor_override": "Divide by this instead of the count.",
     "output_size": "The number of bins, for all axes or for each. ``None`` keeps a length.",
     "keepdim": "Keep the pooled axes, with length 1.",
-    "correction": "The variance of ``n`` elements is divided by ``n - correction``, or is 0 if\n"
-    "that is not positive.",
-    "p": "The exponent: a positive number, or a tensor with one element, which has a gradient.",
-    "eps": "Smaller elements count as this.",
-    "learnable": "Make ``p`` a parameter of shape ``(1,)``.",
     "mask": "A bool or integer tensor with the dimensions of the input, that broadcasts to it.\n"
     "Where it is false or 0, the element reaches no result and is not counted.",
     "padding_mode": 'Fills the padding as ``F.pad`` does: ``"reflect"``, ``"replicate"`` or\n'
@@ -44,20 +38,19 @@ _ARGUMENTS = {
     '``"NC{letters}16c"``.',
     "out_layout": "Their order in the pooled result. Defaults to ``layout``.",
 }
-_UNPOOLING_ARGUMENTS = {
-    **_ARGUMENTS,
-    "input": "The pooled values.",
-    "indices": "As ``max_pool{rank}d`` returns them.",
-    "output_size": "The pooled lengths or the whole shape of the result. Defaults to the smallest\n"
-    'that the windows cover, and is required with ``"same"`` padding.',
-}
+# Each is for the functions that have this parameter, and none of those above it.
 _SHAPES = {
-    "{sliding_shapes}": """The input is {input}.
+    "grad_output": """``input`` is {input}.
+    ``grad_output`` is {output}, as the pooled result is.
+    The gradient has the shape and layout of ``input``.""",
+    "kernel_size": """The input is {input}.
     The result is {output}.
     A length ``n`` becomes
     ``(n + before + after - dilation * (kernel_size - 1) - 1) // stride + 1``, or one more
     with ``ceil_mode``.""",
-    "{global_shapes}": """The input is {input}.
+    "output_size": """The input is {input}.
+    The result is {output}, with the lengths of ``output_size``.""",
+    "keepdim": """The input is {input}.
     In the result each pooled axis has length 1, or is gone without ``keepdim``.""",
 }
 
@@ -68,11 +61,11 @@ class _Name(str):
     def __repr__(self) -> str:
         return str(self)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return str, (str(self),)
 
 
-def shorten_signatures(*functions: Callable[..., Any]) -> None:
+def shorten_signatures(*functions: Callable[..., object]) -> None:
     """`__annotations__` keeps the types themselves, for `typing.get_type_hints`."""
     for function in functions:
         signature = inspect.signature(function)
@@ -91,17 +84,17 @@ def _short(annotation: object) -> object:
     return _Name(re.sub(r"\w+\.(?=\w)|~", "", spelled))
 
 
-def for_function(
-    template: str | None, name: str, rank: int, parameters: Iterable[str]
-) -> str | None:
-    """`template` has a bare "Args:" paragraph. It is None under `python -OO`."""
+def for_function(template: str | None, name: str, rank: int, names: Collection[str]) -> str | None:
+    """Adds the arguments and the shapes that `template` leaves out. Under `-OO` it is None."""
     if template is None:
         return None
     axes = "DHW"[-rank:]
     sizes, out_sizes = ", ".join(axes), ", ".join(f"{axis}_out" for axis in axes)
     template = inspect.cleandoc(template)
-    for placeholder, shapes in _SHAPES.items():
-        template = template.replace(placeholder, shapes)
+    if "\nArgs:" not in template:
+        template += "\n\nArgs:"
+    if "\nShape:" not in template:
+        template += "\n\nShape:\n    " + next(_SHAPES[key] for key in _SHAPES if key in names)
     filled = template.format(
         rank=rank,
         extreme="minimum" if name.startswith("min") else "maximum",
@@ -109,26 +102,25 @@ def for_function(
         input=f"``(N, C, {sizes})`` or ``(C, {sizes})``, unless ``layout`` says otherwise",
         output=f"``(N, C, {out_sizes})`` or ``(C, {out_sizes})``",
     )
-    return _with_arguments(filled, name, rank, parameters)
+    return _with_arguments(filled, rank, names)
 
 
 def for_layer(
-    summary: str | None, function: object, rank: int, parameters: Iterable[str]
+    base: type, function: Callable[..., object], rank: int, names: list[str]
 ) -> str | None:
-    """Its own summary, then its function's docstring with the constructor's arguments."""
-    if summary is None or function.__doc__ is None:
-        return summary
-    _, details = function.__doc__.split("\n\n", 1)
-    name = getattr(function, "__name__", "")
+    """Its function's docstring, with the constructor's arguments. `base` describes any others."""
+    if function.__doc__ is None:
+        return None
+    summary, details = function.__doc__.split(".\n\n", 1)
+    summary += f"; see ``{function.__name__}``."
     if "\n    mask: " in details:
         summary += "\n\nIt is called as ``layer(input, mask=None)``, with that function's mask."
-    return _with_arguments(f"{summary}\n\n{details}", name, rank, parameters)
+    return _with_arguments(f"{summary}\n\n{details}", rank, names, inspect.getdoc(base) or "")
 
 
-def _with_arguments(text: str, name: str, rank: int, parameters: Iterable[str]) -> str:
-    table = _UNPOOLING_ARGUMENTS if "unpool" in name else _ARGUMENTS
-    lines = [
-        f"{parameter}: {table[parameter]}".replace("\n", "\n        ") for parameter in parameters
-    ]
-    section = "\n    ".join(["Args:", *lines]).format(rank=rank, letters="DHW"[-rank:])
+def _with_arguments(text: str, rank: int, names: Collection[str], own: str = "") -> str:
+    table = {name: line.replace("\n", "\n        ") for name, line in _ARGUMENTS.items()}
+    table.update(re.findall(r"^    (\w+): (.*(?:\n {8}.*)*)", f"{text}\n{own}", re.MULTILINE))
+    lines = [f"{name}: {table[name]}" for name in names]
+    section = "\n    ".join(["Args:", *lines]).replace("{letters}", "DHW"[-rank:])
     return "\n\n".join(section if part.startswith("Args:") else part for part in text.split("\n\n"))

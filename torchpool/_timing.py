@@ -19,7 +19,7 @@ class Seconds(NamedTuple):
 
 def now(device: torch.device | None = None) -> float:
     """The time once the device, or by default the current GPU, has finished its work."""
-    if torch.cuda.is_initialized() and (device is None or device.type == "cuda"):  # type: ignore[no-untyped-call]
+    if torch.cuda.is_initialized() and (device is None or device.type == "cuda"):
         torch.cuda.synchronize(device)
     return time.perf_counter()
 

@@ -1,14 +1,14 @@
 """Every private or experimental name of torch's that the package looks up.
 
-Each is looked up when a feature needs it, so a rename breaks that feature and no other.
+Each is looked up when a feature needs it, so a rename breaks that feature and no other. Whatever
+reads the call stack or a traceback, for want of a hook, is here too.
 """
 
-# mypy: allow-untyped-calls, no-warn-return-any
 import functools
 import sys
+import traceback
 from collections.abc import Callable, Iterable
-from types import FrameType
-from typing import Any, ClassVar, NamedTuple, ParamSpec, TypeVar
+from typing import Any, ClassVar, ParamSpec, TypeVar
 
 import torch
 from torch import Tensor, fx, nn
@@ -55,9 +55,9 @@ def forward_mode_enabled() -> Any:
     return torch.autograd.forward_ad._set_fwd_grad_enabled(True)
 
 
-@_needed_for("torch.jit.trace and profile")
-def parameters_of(op: Any) -> list[Any]:
-    return op._schema.arguments
+@_needed_for("its operators")
+def schema_of(op: Any) -> Any:
+    return op._schema
 
 
 @_needed_for("profile")
@@ -85,7 +85,7 @@ def has_hooks_or_is_compiled(layer: nn.Module) -> bool:
 def is_function_mode_watching() -> bool:
     """The mode behind `torch.set_default_device` looks only at calls that make new tensors."""
     modes = torch.overrides._get_current_function_mode_stack()
-    return any(type(mode).__module__ != "torch.utils._device" for mode in modes)
+    return any(not isinstance(mode, torch.utils._device.DeviceContext) for mode in modes)
 
 
 @_needed_for("checkpoints")
@@ -118,20 +118,19 @@ class Traceable(nn.Module):
     # TorchScript compiles every other property.
     __jit_unused_properties__: ClassVar[list[str]] = ["_resolved"]
 
-    def _as_leaf(self, tracer: Any, args: Any, kwargs: Any) -> fx.Proxy | None:
+    def _as_leaf(self, tracer: Any, args: object, kwargs: object) -> fx.Proxy | None:
         """The node for a call that torch.fx is about to trace through, or None to let it."""
         raise NotImplementedError
 
-    def _check_scriptable(self) -> None:
-        raise NotImplementedError
-
-    def _call_impl(self, *args: Any, **kwargs: Any) -> Any:
+    def _call_impl(self, *args: object, **kwargs: object) -> object:
         input = args[0] if args else kwargs.get("input")
         leaf = self._as_leaf(input.tracer, args, kwargs) if isinstance(input, fx.Proxy) else None
-        return super()._call_impl(*args, **kwargs) if leaf is None else leaf
+        call: Callable[..., object] = super()._call_impl
+        return call(*args, **kwargs) if leaf is None else leaf
 
     def __prepare_scriptable__(self) -> "Traceable":
-        self._check_scriptable()
+        if self._resolved is None:
+            raise NotImplementedError(f"torch.jit.script cannot compile {self}; use jit.trace")
         return self
 
 
@@ -164,11 +163,6 @@ def fake_mode_type() -> type:
 
 
 @_needed_for("torch.compile")
-def operator_names() -> list[str]:
-    return torch._C._dispatch_get_all_op_names()
-
-
-@_needed_for("torch.compile")
 def add_to_cache_keys(name: str, value: Callable[[], str]) -> None:
     """For what Inductor compiles on this thread from now on, if it is in use."""
     if config := sys.modules.get("torch._inductor.config"):
@@ -182,8 +176,15 @@ def assert_on_device(condition: Tensor, message: str) -> None:
 
 
 @_needed_for("Inductor")
-def unsafe_index() -> Callable[..., Tensor]:
-    return torch.ops.aten._unsafe_index
+def unsafe_index(tensor: Tensor, indices: list[Tensor | None]) -> Tensor:
+    elements: Tensor = torch.ops.aten._unsafe_index(tensor, indices)
+    return elements
+
+
+@_needed_for("Inductor and ONNX export")
+def cond(condition: Tensor, then: object, otherwise: object, operands: object) -> list[Tensor]:
+    """Not torch.cond, which would start Dynamo in the middle of a trace."""
+    return list(torch.ops.higher_order.cond(condition, then, otherwise, operands))
 
 
 @_needed_for("Inductor")
@@ -194,42 +195,34 @@ def graph_being_traced() -> fx.Graph | None:
     return None if mode is None else mode.tracer.graph
 
 
-# The modules that are recognised by their frames. Unlike torch's flags, those are this thread's.
-OPERATOR_CALLS = "torch._ops"
-_INDUCTOR = "torch._inductor.compile_fx"  # If it moves, compiled graphs keep our kernels.
+@_needed_for("Inductor")
+def is_inductor_tracing() -> bool:
+    """Inductor keeps this state for each thread."""
+    if "torch._inductor" not in sys.modules:
+        return False
+    from torch._inductor.virtualized import NullHandler, V
+
+    return V.aot_compilation is True or not isinstance(V.fake_mode, NullHandler)
+
+
 _ONNX_EXPORTER = "torch.onnx._internal.exporter._compat"
-_LEGACY_ONNX_EXPORTER = "torch.onnx._internal.torchscript_exporter.utils"
-
-
-class Compiler(NamedTuple):
-    is_onnx: bool
-    opset: int | None
 
 
 @_needed_for("ONNX export")
-def calling_compiler() -> Compiler | None:
-    """Inductor or the ONNX exporter, whichever is nearer on the call stack."""
-    frame = _frame_of(_ONNX_EXPORTER, _INDUCTOR)
-    if frame is None:
-        _check_exporter_is_known()
+def onnx_opset() -> int | None:
+    """That of the export on this thread, if any. torch's flag is global, and lacks the opset."""
+    if "torch.onnx" not in sys.modules or not torch.onnx.is_in_onnx_export():
         return None
-    is_onnx = frame.f_globals["__name__"] == _ONNX_EXPORTER
-    return Compiler(is_onnx, frame.f_locals["opset_version"] if is_onnx else None)
+    frames = {frame.f_globals.get("__name__"): frame for frame, _ in traceback.walk_stack(None)}
+    if _ONNX_EXPORTER in frames:
+        return int(frames[_ONNX_EXPORTER].f_locals["opset_version"])
+    if "torch.onnx" in frames:
+        raise ImportError(f"the export did not run {_ONNX_EXPORTER}")
+    return None
 
 
-@_needed_for("ONNX export")
-def is_legacy_onnx_calling() -> bool:
-    _check_exporter_is_known()
-    return _frame_of(_LEGACY_ONNX_EXPORTER) is not None
-
-
-def _check_exporter_is_known() -> None:
-    if _frame_of("torch.onnx") and not _frame_of(_ONNX_EXPORTER, _LEGACY_ONNX_EXPORTER):
-        raise ImportError(f"the export ran neither {_ONNX_EXPORTER} nor {_LEGACY_ONNX_EXPORTER}")
-
-
-def _frame_of(*modules: str) -> FrameType | None:
-    frame: FrameType | None = sys._getframe()
-    while frame is not None and frame.f_globals.get("__name__") not in modules:
-        frame = frame.f_back
-    return frame
+@_needed_for("its error messages")
+def is_from_compiled_code(error: Exception) -> bool:
+    """Rather than from a hook or a mode during the call that was just made, which has a frame."""
+    _caller, *inner = (frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__))
+    return not inner or inner[-1] is torch._ops.OpOverload.__call__.__code__

@@ -9,84 +9,46 @@ In the signatures here and in torchpool.nn:
 import typing as _typing
 
 from torchpool._arguments import padding as _padding
-from torchpool._functions import gradients as _gradients
-from torchpool._functions import pooling as _pooling
-from torchpool._functions import publish as _publish
-from torchpool._functions import statistics as _statistics
-from torchpool._functions import upsampling as _upsampling
-
-__all__ = [  # noqa: RUF022
-    "max_pool1d", "max_pool2d", "max_pool3d",
-    "min_pool1d", "min_pool2d", "min_pool3d",
-    "avg_pool1d", "avg_pool2d", "avg_pool3d",
-    "adaptive_max_pool1d", "adaptive_max_pool2d", "adaptive_max_pool3d",
-    "adaptive_avg_pool1d", "adaptive_avg_pool2d", "adaptive_avg_pool3d",
-    "global_max_pool1d", "global_max_pool2d", "global_max_pool3d",
-    "global_avg_pool1d", "global_avg_pool2d", "global_avg_pool3d",
-    "median_pool1d", "median_pool2d", "median_pool3d",
-    "var_mean_pool1d", "var_mean_pool2d", "var_mean_pool3d",
-    "global_var_mean_pool1d", "global_var_mean_pool2d", "global_var_mean_pool3d",
-    "global_gem_pool1d", "global_gem_pool2d", "global_gem_pool3d",
-    "max_unpool1d", "max_unpool2d", "max_unpool3d",
-    "max_pool1d_grad", "max_pool2d_grad", "max_pool3d_grad",
-    "avg_pool1d_grad", "avg_pool2d_grad", "avg_pool3d_grad",
-    "adaptive_max_pool1d_grad", "adaptive_max_pool2d_grad", "adaptive_max_pool3d_grad",
-    "adaptive_avg_pool1d_grad", "adaptive_avg_pool2d_grad", "adaptive_avg_pool3d_grad",
-    "dilate", "padding_pairs",
-]  # fmt: skip
+from torchpool._families import average as _average
+from torchpool._families import dilate as _dilate
+from torchpool._families import gem as _gem
+from torchpool._families import max as _max
+from torchpool._families import median as _median
+from torchpool._families import unpool as _unpool
+from torchpool._families import variance as _variance
+from torchpool._functions import without_step as _without_step
 
 if _typing.TYPE_CHECKING:
-    from torchpool._functions import overloads as _overloads
+    from torchpool._functions.overloads import AdaptivePools, GlobalPools, SlidingPools
 
-max_pool1d, max_pool2d, max_pool3d = _typing.cast(
-    "_publish.Ranks[_overloads.SlidingPool]",
-    _publish.named_for_each_rank("max_pool", _pooling.extreme_pool, False),
-)
-min_pool1d, min_pool2d, min_pool3d = _typing.cast(
-    "_publish.Ranks[_overloads.SlidingPool]",
-    _publish.named_for_each_rank("min_pool", _pooling.extreme_pool, True),
-)
+max_pool1d, max_pool2d, max_pool3d = _typing.cast("SlidingPools", _max.max_poolNd)
+min_pool1d, min_pool2d, min_pool3d = _typing.cast("SlidingPools", _max.min_poolNd)
+avg_pool1d, avg_pool2d, avg_pool3d = _average.avg_poolNd
 adaptive_max_pool1d, adaptive_max_pool2d, adaptive_max_pool3d = _typing.cast(
-    "_publish.Ranks[_overloads.AdaptiveMaxPool]",
-    _publish.for_each_rank(_pooling.adaptive_max_pool),
+    "AdaptivePools", _max.adaptive_max_poolNd
 )
+adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = _average.adaptive_avg_poolNd
 global_max_pool1d, global_max_pool2d, global_max_pool3d = _typing.cast(
-    "_publish.Ranks[_overloads.GlobalMaxPool]",
-    _publish.for_each_rank(_pooling.global_max_pool),
+    "GlobalPools", _max.global_max_poolNd
 )
-avg_pool1d, avg_pool2d, avg_pool3d = _publish.for_each_rank(_pooling.avg_pool)
-adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = _publish.for_each_rank(
-    _pooling.adaptive_avg_pool
+global_avg_pool1d, global_avg_pool2d, global_avg_pool3d = _average.global_avg_poolNd
+median_pool1d, median_pool2d, median_pool3d = _typing.cast("SlidingPools", _median.median_poolNd)
+var_mean_pool1d, var_mean_pool2d, var_mean_pool3d = _variance.var_mean_poolNd
+global_var_mean_pool1d, global_var_mean_pool2d, global_var_mean_pool3d = (
+    _variance.global_var_mean_poolNd
 )
-global_avg_pool1d, global_avg_pool2d, global_avg_pool3d = _publish.for_each_rank(
-    _pooling.global_avg_pool
-)
-median_pool1d, median_pool2d, median_pool3d = _typing.cast(
-    "_publish.Ranks[_overloads.SlidingPool]", _publish.for_each_rank(_statistics.median_pool)
-)
-var_mean_pool1d, var_mean_pool2d, var_mean_pool3d = _publish.for_each_rank(
-    _statistics.var_mean_pool
-)
-global_var_mean_pool1d, global_var_mean_pool2d, global_var_mean_pool3d = _publish.for_each_rank(
-    _statistics.global_var_mean_pool
-)
-global_gem_pool1d, global_gem_pool2d, global_gem_pool3d = _publish.for_each_rank(
-    _statistics.global_gem_pool
-)
-max_unpool1d, max_unpool2d, max_unpool3d = _publish.for_each_rank(
-    _upsampling.max_unpool, step_takes=("input", "indices")
-)
-max_pool1d_grad, max_pool2d_grad, max_pool3d_grad = _publish.for_each_rank(
-    _gradients.max_pool_grad, step_takes=("grad_output", "input")
-)
-avg_pool1d_grad, avg_pool2d_grad, avg_pool3d_grad = _publish.for_each_rank(
-    _gradients.avg_pool_grad, step_takes=("grad_output", "input")
-)
+global_gem_pool1d, global_gem_pool2d, global_gem_pool3d = _gem.global_gem_poolNd
+max_unpool1d, max_unpool2d, max_unpool3d = _unpool.max_unpoolNd
+max_pool1d_grad, max_pool2d_grad, max_pool3d_grad = _max.max_poolNd_grad
+avg_pool1d_grad, avg_pool2d_grad, avg_pool3d_grad = _average.avg_poolNd_grad
 adaptive_max_pool1d_grad, adaptive_max_pool2d_grad, adaptive_max_pool3d_grad = (
-    _publish.for_each_rank(_gradients.adaptive_max_pool_grad, step_takes=("grad_output", "input"))
+    _max.adaptive_max_poolNd_grad
 )
 adaptive_avg_pool1d_grad, adaptive_avg_pool2d_grad, adaptive_avg_pool3d_grad = (
-    _publish.for_each_rank(_gradients.adaptive_avg_pool_grad, step_takes=("grad_output", "input"))
+    _average.adaptive_avg_poolNd_grad
 )
-dilate = _publish.without_step(_upsampling.dilate)
-padding_pairs = _publish.without_step(_padding.padding_pairs)
+dilate = _dilate.dilate
+padding_pairs = _without_step(_padding.padding_pairs)
+
+# Type checkers take every public name to be exported, unless they see a list that they cannot read.
+globals()["__all__"] = [name for name in dir() if not name.startswith("_")]

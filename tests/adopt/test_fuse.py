@@ -19,7 +19,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import torchpool
 import torchpool.functional as P
-from torchpool._pool_first import pool_first
+from torchpool._adopt.pool_first import pool_first
 
 RELUS = [nn.ReLU(), nn.ReLU(inplace=True)]
 # Swapped, these would send the gradient of a tie, or of a NaN, somewhere else.

@@ -16,8 +16,8 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import torchpool
 import torchpool.functional as P
-from torchpool import _pool_first
-from torchpool._switch import routed
+from torchpool._adopt import pool_first
+from torchpool._adopt.switch import routed
 
 CASES = 300
 
@@ -163,7 +163,7 @@ def observe(model, x, arrange, run, hook, between):
 @pytest.mark.parametrize("build", [random_sequential, random_graph])
 def test_fusing_changes_nothing(build, monkeypatch):
     swaps, compared = [], 0
-    monkeypatch.setattr(_pool_first, "routed", lambda route: swaps.append(route) or routed(route))
+    monkeypatch.setattr(pool_first, "routed", lambda route: swaps.append(route) or routed(route))
     for seed in range(CASES):
         torch.manual_seed(seed)
         choose = random.Random(seed).choice

@@ -18,7 +18,7 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader
 
 import torchpool
-from torchpool import _profile
+from torchpool._adopt import profile as _profile
 from torchpool._timing import Seconds
 
 

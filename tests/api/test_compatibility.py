@@ -3,11 +3,14 @@
 Never edit what is here or in data/. An operator may only gain defaulted arguments.
 """
 
+import io
 import pickle
+import re
 
 import pytest
 import torch
 from support import DATA, assert_equal, function
+from torch.testing import assert_close
 
 import torchpool
 
@@ -63,23 +66,32 @@ def test_pickled_layers():
             assert_equal(layer(*operands, **size), expected)
 
 
-# What a pickle of a function, a method, an error or a report can name.
-PICKLED_NAMES = {
-    "_arguments": "ArgumentError",
-    "_convert": "convert revert",
-    "_extension": "build_info BuildInfo",
-    "_fuse": "fuse new_fused",
-    "_layer_bases": "Layer Layer.forward Layer.extra_repr",
-    "_layers": "MaxUnpool.forward AvgPool.__init__ _SlidingExtreme.__init__",
-    "_pool_first": "pool_first",
-    "_profile": "profile Report _Row",
-    "_switch": "enable disable",
-    "_timing": "Seconds",
-}
+def stored(name):
+    """Each entry is a model, its operands and the result that it gave when it was stored."""
+    return pickle.loads((DATA / f"{name}-0.2.pickle").read_bytes())
 
 
-@pytest.mark.parametrize("module", PICKLED_NAMES)
-def test_names_that_pickles_hold(module):
-    for name in PICKLED_NAMES[module].split():
-        stored = b"\x80\x04c" + f"torchpool.{module}\n{name}\n.".encode()
-        assert pickle.loads(stored).__qualname__ == name
+def test_pickled_models():
+    """Every layer, and converted, fused and fx-traced models."""
+    models = stored("models")
+    assert len(models) == 44
+    for name, (model, operands, expected) in models.items():
+        for copy in (model, pickle.loads(pickle.dumps(model))):
+            assert_close(copy(*operands), expected, msg=name)
+
+
+def test_new_pickles_hold_no_further_private_names():
+    again = pickle.dumps([model for model, *_ in stored("models").values()])
+    names = set(re.findall(rb"torchpool\.\w+", again))
+    assert names == {b"torchpool." + n for n in (b"nn", b"functional", b"_fuse", b"_pool_first")}
+
+
+@pytest.mark.filterwarnings("ignore:`torch.jit.* is deprecated")
+@pytest.mark.parametrize("name", ["scripted", "scripted and fused", "traced", "exported"])
+def test_stored_programs(name):
+    if name == "exported" and torch.__version__ < "2.14":
+        pytest.skip("torch 2.14 wrote it")
+    archive, operands, expected = stored("programs")[name]
+    file = io.BytesIO(archive)
+    program = torch.export.load(file).module() if name == "exported" else torch.jit.load(file)
+    assert_close(program(*operands), expected)

@@ -13,7 +13,7 @@ import torch._inductor.config
 
 import torchpool
 import torchpool.functional as P
-from torchpool import _compile_cache
+from torchpool._export import compile_cache
 
 PROGRAM = """
 import torch, torchpool.functional as P
@@ -25,8 +25,8 @@ print(x.grad.sum().item(), counters["aot_autograd"]["autograd_cache_hit"])
 """
 
 ANOTHER_DERIVATIVE = """
-from torchpool._operators import AvgPool
-AvgPool.pull_back = lambda grad, shape, options: grad[..., :1].expand(shape)
+from torchpool._families.average import avg_pool
+avg_pool.linear(lambda grad, shape, *options: grad[..., :1].expand(shape))
 """
 
 
@@ -49,9 +49,9 @@ def test_a_warm_cache_does_not_outlive_a_derivative(package, tmp_path):
 
 
 def test_what_the_fingerprint_covers(package, monkeypatch):
-    fingerprint = _compile_cache.fingerprint.__wrapped__
+    fingerprint = compile_cache.fingerprint.__wrapped__
     original = fingerprint()
-    monkeypatch.setattr(_compile_cache, "__file__", str(package / "_compile_cache.py"))
+    monkeypatch.setattr(compile_cache, "__file__", str(package / "_export/compile_cache.py"))
     seen = [fingerprint()]
     assert seen == [original]  # Not where it is installed, nor whether it has been imported.
     for path in (package / "_build.py", next(package.glob("_C.*.so"))):
@@ -73,7 +73,7 @@ def test_the_keys_change_only_for_our_operators_and_keep_the_users(mode):
         return seen
 
     users = {"mine": "1"}
-    ours = {**users, "torch.ops.torchpool": _compile_cache.fingerprint()}
+    ours = {**users, "torch.ops.torchpool": compile_cache.fingerprint()}
     with ThreadPoolExecutor(1) as thread:  # Inductor's settings are those of one thread.
         calls = [lambda x: torch.max_pool1d(x, 2), lambda x: P.max_pool1d(x, 2)]
         assert list(thread.map(keys_when_compiling, calls)) == [[users], [ours]]

@@ -29,8 +29,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import torchpool
 import torchpool.functional as P
 from torchpool import _C, _build
+from torchpool._export import reroute
 from torchpool._extension import gpus
-from torchpool._formulations import reroute
 
 
 def without_kernels(run):

@@ -85,13 +85,12 @@ def test_a_rename_breaks_only_its_feature(feature):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("exporter", ["_ONNX_EXPORTER", "_LEGACY_ONNX_EXPORTER"])
-def test_an_exporter_that_has_moved_is_reported(exporter, monkeypatch):
+def test_an_exporter_that_has_moved_is_reported(monkeypatch):
     pytest.importorskip("onnxscript")
-    monkeypatch.setattr(torchpool._torch_private, exporter, "torch.onnx.elsewhere")
+    monkeypatch.setattr(torchpool._torch_private, "_ONNX_EXPORTER", "torch.onnx.elsewhere")
     model, x = torchpool.nn.MaxPool1d(2), torch.ones(1, 1, 4)
     with pytest.raises(RuntimeError, match="torchpool cannot support ONNX export on torch"):
-        torch.onnx.export(model, (x,), io.BytesIO(), dynamo=exporter == "_ONNX_EXPORTER")
+        torch.onnx.export(model, (x,), io.BytesIO())
 
 
 def names_in(path):

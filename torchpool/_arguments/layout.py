@@ -11,6 +11,8 @@ from torchpool._arguments.values import check_tensor
 
 Order = tuple[int, ...] | None
 
+_CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
+
 
 class LayoutPlan(NamedTuple):
     """The operators pool adjacent dimensions, in D, H, W order, from `dim` on."""
@@ -43,6 +45,14 @@ def from_operator(tensor: Tensor, order: Order) -> Tensor:
     if order is None:
         return tensor
     return tensor.permute([order.index(dim) for dim in range(len(order))]).contiguous()
+
+
+def dense(tensor: Tensor, innermost: int | None) -> Tensor:
+    if innermost is None:
+        return tensor.contiguous()
+    if innermost == 1 and tensor.dim() in _CHANNELS_LAST:
+        return tensor.contiguous(memory_format=_CHANNELS_LAST[tensor.dim()])
+    return tensor.movedim(innermost, -1).contiguous().movedim(-1, innermost)
 
 
 def is_channels_last(input: Tensor, rank: int) -> bool:

@@ -8,10 +8,8 @@ from torchpool._arguments.layout import LayoutPlan, to_operator
 from torchpool._arguments.values import check_tensor, readable
 
 
-def presence(mask: Tensor | None, plan: LayoutPlan) -> Tensor | None:
+def presence(mask: Tensor, plan: LayoutPlan) -> Tensor:
     """`mask` as the operators take it: bool, and in their order of dimensions."""
-    if mask is None:
-        return None
     check_tensor("mask", mask)
     if mask.is_floating_point() or mask.is_complex():
         raise WrongType(

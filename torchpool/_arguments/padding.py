@@ -1,7 +1,7 @@
 """The one reading of the `padding` and `padding_mode` arguments."""
 
 from collections.abc import Sequence
-from typing import Any, SupportsIndex, TypeAlias
+from typing import SupportsIndex, TypeAlias, TypeGuard
 
 from torch import Tensor
 
@@ -10,11 +10,12 @@ from torchpool._arguments.values import Sizes, integer, is_sequence
 
 Padding: TypeAlias = str | SupportsIndex | Sequence[Sizes]
 
+_PADDING_MODES = ("reflect", "replicate", "circular")
 _SAME_MODES = {"same": "same", "same_upper": "same", "same_lower": "same_lower"}
 
 
 def parse_padding(
-    padding: Any, ceil_mode: bool, pooled: tuple[int, ...], ndim: int
+    padding: object, ceil_mode: bool, pooled: tuple[int, ...], ndim: int
 ) -> tuple[str, tuple[int, ...]]:
     """The operators' `mode` and `padding`, for pooling dimensions `pooled` out of `ndim`."""
     mode = "ceil" if ceil_mode else "floor"
@@ -35,18 +36,17 @@ def parse_padding(
     return mode, sum(_axis_pairs(padding, pooled, ndim), ())
 
 
-def parse_padding_mode(padding_mode: Any) -> str | None:
+def parse_padding_mode(padding_mode: object) -> str | None:
     if padding_mode is None:
         return None
-    is_string = isinstance(padding_mode, str)
-    if is_string and padding_mode.lower() in ("reflect", "replicate", "circular"):
-        return str(padding_mode.lower())
-    raise (WrongValue if is_string else WrongType)(
+    if isinstance(padding_mode, str) and padding_mode.lower() in _PADDING_MODES:
+        return padding_mode.lower()
+    raise (WrongValue if isinstance(padding_mode, str) else WrongType)(
         f"padding_mode must be 'reflect', 'replicate', 'circular' or None, got {padding_mode!r}"
     )
 
 
-def _forms(padding: Any, rank: int, ndim: int) -> str:
+def _forms(padding: object, rank: int, ndim: int) -> str:
     each = "a (before, after) pair" if rank == 1 else f"{rank} ints or (before, after) pairs"
     return (
         f"padding must be a string, an int, {each}, or a pair for each of the input's {ndim} "
@@ -54,12 +54,12 @@ def _forms(padding: Any, rank: int, ndim: int) -> str:
     )
 
 
-def _is_pair(item: Any) -> bool:
+def _is_pair(item: object) -> TypeGuard[Sequence[object]]:
     """As in torch, a tensor of one element is an int."""
     return is_sequence(item) and not (isinstance(item, Tensor) and item.numel() == 1)
 
 
-def _pair(item: Any) -> tuple[int, int]:
+def _pair(item: object) -> tuple[int, int]:
     if not _is_pair(item):
         both = integer("padding", item)
         return both, both
@@ -68,7 +68,9 @@ def _pair(item: Any) -> tuple[int, int]:
     return integer("padding", item[0]), integer("padding", item[1])
 
 
-def _axis_pairs(padding: Any, pooled: tuple[int, ...], ndim: int) -> list[tuple[int, int]]:
+def _axis_pairs(
+    padding: Sequence[object], pooled: tuple[int, ...], ndim: int
+) -> list[tuple[int, int]]:
     rank = len(pooled)
     pairs = [_pair(item) for item in padding]
     if len(pairs) == rank:
@@ -84,13 +86,14 @@ def _axis_pairs(padding: Any, pooled: tuple[int, ...], ndim: int) -> list[tuple[
             )
         return [pairs[dim] for dim in pooled]
     if len(pairs) == 2 * rank and not any(nested):
+        flat = [side for side, _ in pairs]
         if rank == 1:
-            return [(pairs[0][0], pairs[1][0])]
+            return [(flat[0], flat[1])]
         raise WrongValue(
             f"padding {padding!r} is ambiguous, because libraries order {2 * rank} ints "
-            f"differently. Give (before, after) for each axis: {padding_pairs(padding, 'paddle')} "
-            f"for Paddle's order, {padding_pairs(padding, 'onnx')} for TVM's and ONNX's, "
-            f"{padding_pairs(padding, 'torch')} for F.pad's. padding_pairs(flat, order) makes these"
+            f"differently. Give (before, after) for each axis: {padding_pairs(flat, 'paddle')} "
+            f"for Paddle's order, {padding_pairs(flat, 'onnx')} for TVM's and ONNX's, "
+            f"{padding_pairs(flat, 'torch')} for F.pad's. padding_pairs(flat, order) makes these"
         )
     raise WrongValue(_forms(padding, rank, ndim))
 

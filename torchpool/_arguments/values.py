@@ -4,7 +4,7 @@ import math
 import operator
 import sys
 from collections.abc import Sequence
-from typing import Any, SupportsIndex, TypeAlias
+from typing import Any, SupportsIndex, TypeAlias, TypeGuard
 
 import torch
 from torch import SymInt, Tensor
@@ -34,7 +34,7 @@ def readable(name: str, tensor: Tensor) -> Tensor:
     return tensor
 
 
-def flag(name: str, value: Any) -> bool:
+def flag(name: str, value: object) -> bool:
     if value is True or value is False:
         return value
     if not is_sequence(value) and value in (0, 1):
@@ -55,7 +55,7 @@ def integer(name: str, value: Any) -> int:
             number = operator.index(value)
         except TypeError:
             raise WrongType(f"{name} takes integers, got {value!r}") from None
-        if isinstance(value, Tensor) and torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
+        if isinstance(value, Tensor) and torch.jit.is_tracing():
             return value  # type: ignore[return-value]
         value = number
     # To Dynamo a symbolic size is an int too, and comparing it would add a guard.
@@ -64,7 +64,7 @@ def integer(name: str, value: Any) -> int:
     return value  # type: ignore[no-any-return]
 
 
-def _is_integer_array(value: Any) -> bool:
+def _is_integer_array(value: object) -> bool:
     """To Dynamo a NumPy integer is an array without dimensions."""
     if getattr(value, "ndim", None) != 0:
         return False
@@ -72,7 +72,7 @@ def _is_integer_array(value: Any) -> bool:
     return not (dtype.is_floating_point or dtype.is_complex or dtype is torch.bool)
 
 
-def is_sequence(value: object) -> bool:
+def is_sequence(value: object) -> TypeGuard[Sequence[object]]:
     if isinstance(value, (tuple, list, range)):
         return True
     if type(value) is int or isinstance(value, (str, bytes, bytearray)):
@@ -80,7 +80,7 @@ def is_sequence(value: object) -> bool:
     return getattr(value, "ndim", 0) > 0 or isinstance(value, Sequence)
 
 
-def per_axis(name: str, value: Any, rank: int) -> tuple[Any, ...]:
+def per_axis(name: str, value: object, rank: int) -> tuple[object, ...]:
     """One element for each pooled axis. A single one stands for all."""
     if not is_sequence(value):
         return (value,) * rank
@@ -91,13 +91,13 @@ def per_axis(name: str, value: Any, rank: int) -> tuple[Any, ...]:
     raise WrongValue(f"{name} must be one int or a sequence of {rank}, got {value!r}")
 
 
-def sizes(name: str, value: Any, rank: int) -> tuple[int, ...]:
+def sizes(name: str, value: object, rank: int) -> tuple[int, ...]:
     if type(value) is int:
         return (integer(name, value),) * rank
     return tuple([integer(name, size) for size in per_axis(name, value, rank)])
 
 
-def _unwrapped(value: Any) -> Any:
+def _unwrapped(value: Any) -> object:
     """The number in a NumPy scalar, or in a tensor without dimensions."""
     is_plain = isinstance(value, (int, float))
     if not is_plain and getattr(value, "ndim", 1) == 0 and not getattr(value, "requires_grad", 0):
@@ -105,7 +105,7 @@ def _unwrapped(value: Any) -> Any:
     return value
 
 
-def real(name: str, value: Any, least: float = -math.inf) -> float:
+def real(name: str, value: object, least: float = -math.inf) -> float:
     number = _unwrapped(value)
     if not isinstance(number, (int, float)):
         raise WrongType(f"{name} must be a real number that needs no gradient, got {value!r}")
@@ -116,7 +116,7 @@ def real(name: str, value: Any, least: float = -math.inf) -> float:
     return float(number)
 
 
-def exponent(name: str, value: Any) -> float | Tensor:
+def exponent(name: str, value: object) -> float | Tensor:
     """A positive number. A tensor's is checked only if it can be read without waiting for it."""
     if not isinstance(value, Tensor):
         if real(name, value) <= 0:
@@ -132,7 +132,7 @@ def exponent(name: str, value: Any) -> float | Tensor:
     return value
 
 
-def fill_value(name: str, value: Any, is_floating: bool) -> int | float:
+def fill_value(name: str, value: object, is_floating: bool) -> int | float:
     value = _unwrapped(value)
     if isinstance(value, (float, torch.SymFloat)):
         return value  # type: ignore[return-value]

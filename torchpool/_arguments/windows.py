@@ -1,24 +1,33 @@
-"""The rules that turn a function's window options into its operator's arguments."""
+"""The record that places windows on a tensor, and the rules that make one of a call's options."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
-from torch import Size
+from torch import Size, Tensor
 
 from torchpool._arguments import WrongValue
 from torchpool._arguments.layout import LayoutPlan
-from torchpool._arguments.padding import parse_padding
-from torchpool._arguments.values import flag, integer, is_sequence, per_axis, sizes
+from torchpool._arguments.padding import Padding, parse_padding
+from torchpool._arguments.values import (
+    OutputSize,
+    Sizes,
+    flag,
+    integer,
+    is_sequence,
+    per_axis,
+    sizes,
+)
 from torchpool._extension import C
 
-Arguments = tuple[Any, ...]
-
 KEEP_LENGTH = -1
-_LIMITS = C.WINDOW_LIMITS
+
+
+def are_static(sizes: Iterable[int]) -> bool:
+    return all(type(size) is int for size in sizes)
 
 
 class Windows(NamedTuple):
-    """The arguments that place windows on a tensor, which csrc/ops/windows.h describes."""
+    """Seven arguments of an operator's schema, which csrc/ops/windows.h describes."""
 
     dim: int
     mode: str
@@ -32,13 +41,29 @@ class Windows(NamedTuple):
         """The padding before each axis, and after. Both are empty if it depends on the input."""
         return self.padding[::2], self.padding[1::2]
 
+    def spans(self) -> list[int]:
+        return [d * (k - 1) + 1 for k, d in zip(self.size, self.dilation, strict=True)]
+
     def is_global(self) -> bool:
         return self.mode == "adaptive" and all(type(n) is int and n == 1 for n in self.size)
 
     def lacks_padding(self) -> bool:
-        return self.mode in ("floor", "ceil") and all(
-            type(side) is int and side == 0 for side in self.padding
+        return self.mode in ("floor", "ceil") and are_static(self.padding) and not any(self.padding)
+
+    def pads_within_span(self) -> bool:
+        """Whether no window lies wholly in the padding. "Same" padding never lets one."""
+        return all(
+            n < span for side in self.sides() for n, span in zip(side, self.spans(), strict=False)
         )
+
+    def lengths(self, shape: Size) -> Size:
+        """The part of `shape` that is pooled."""
+        return shape[self.dim : self.dim + len(self.size)]
+
+    def pooled_shape(self, shape: Size, others: Size | None = None) -> list[int]:
+        """`shape` where it is pooled, and elsewhere the lengths of `others`, or 1."""
+        pooled = range(self.dim, self.dim + len(self.size))
+        return [n if d in pooled else others[d] if others else 1 for d, n in enumerate(shape)]
 
     def once_padded(self) -> "Windows":
         """The same windows on the result of the operator `pad`."""
@@ -46,25 +71,20 @@ class Windows(NamedTuple):
         dim, _, size, stride, _, dilation, channels_last = self
         return Windows(dim, mode, size, stride, padding, dilation, channels_last)
 
-
-FIELDS = len(Windows._fields)
-
-
-def split(arguments: Arguments) -> tuple[Windows, Arguments]:
-    """The windows that an operator's arguments start with, and the rest."""
-    return Windows(*arguments[:FIELDS]), arguments[FIELDS:]
+    def resolve(self, input: Tensor) -> "Extents":
+        try:
+            return Extents(*zip(*C.resolve_windows(input, *self), strict=True))
+        except ValueError as error:
+            raise WrongValue(*error.args) from None
 
 
-def pooled_size(shape: Size, arguments: Arguments) -> Size:
-    """The part of `shape` that is pooled. It is on every backward's path, so it skips `split`."""
-    dim, size = arguments[0], arguments[2]
-    return shape[dim : dim + len(size)]
+class Extents(NamedTuple):
+    """What csrc/ops/windows.cpp makes of windows on an input, for each pooled axis."""
 
-
-def pooled_shape(shape: Size, windows: Windows, others: Size | None = None) -> list[int]:
-    """`shape` where it is pooled, and elsewhere the lengths of `others`, or 1."""
-    pooled = range(windows.dim, windows.dim + len(windows.size))
-    return [n if d in pooled else others[d] if others else 1 for d, n in enumerate(shape)]
+    outputs: tuple[int, ...]
+    before: tuple[int, ...]
+    after: tuple[int, ...]
+    filled_after: tuple[int, ...]  # The part of `after` that a padding mode fills.
 
 
 def torch_takes_padding(kernel: Sequence[int], before: Sequence[int], after: Sequence[int]) -> bool:
@@ -73,49 +93,29 @@ def torch_takes_padding(kernel: Sequence[int], before: Sequence[int], after: Seq
 
 
 def sliding(
-    plan: LayoutPlan, kernel_size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: Any
+    plan: LayoutPlan,
+    kernel_size: Sizes,
+    stride: Sizes | None,
+    padding: Padding,
+    dilation: Sizes,
+    ceil_mode: bool,
 ) -> Windows:
     rank = len(plan.pooled)
     kernel = sizes("kernel_size", kernel_size, rank)
     is_default = stride is None or (is_sequence(stride) and len(stride) == 0)
-    stride = kernel if is_default else sizes("stride", stride, rank)
-    mode, padding = parse_padding(padding, flag("ceil_mode", ceil_mode), plan.pooled, plan.ndim)
-    dilation = sizes("dilation", dilation, rank)
-    return Windows(plan.dim, mode, kernel, stride, padding, dilation, plan.channels_last)
+    steps = kernel if is_default else sizes("stride", stride, rank)
+    mode, sides = parse_padding(padding, flag("ceil_mode", ceil_mode), plan.pooled, plan.ndim)
+    gaps = sizes("dilation", dilation, rank)
+    return Windows(plan.dim, mode, kernel, steps, sides, gaps, plan.channels_last)
 
 
-def sliding_average(plan: LayoutPlan, *options: Any) -> Arguments:
-    *window, count_include_pad, divisor = options
-    if divisor is not None:
-        divisor = integer("divisor_override", divisor)
-    return *sliding(plan, *window), flag("count_include_pad", count_include_pad), divisor
-
-
-def unpooling(
-    plan: LayoutPlan, kernel_size: Any, stride: Any, padding: Any, dilation: Any
-) -> Windows:
-    """With an `output_size` these windows reach no operator, so its limits are applied here."""
-    windows = sliding(plan, kernel_size, stride, padding, dilation, False)
-    spans = [d * (k - 1) + 1 for k, d in zip(windows.size, windows.dilation, strict=True)]
-    stated = windows.size, windows.stride, windows.padding, windows.dilation, spans
-    for (name, low, high), values in zip(_LIMITS, stated, strict=True):
-        for value in values:
-            if not low <= value <= high:
-                raise WrongValue(f"{name} must be between {low} and {high}, got {value}")
-    return windows
-
-
-def adaptive(plan: LayoutPlan, output_size: Any) -> Windows:
+def adaptive(plan: LayoutPlan, output_size: OutputSize) -> Windows:
     lengths = per_axis("output_size", output_size, len(plan.pooled))
     size = tuple([_adaptive_length(length) for length in lengths])
     return Windows(plan.dim, "adaptive", size, (), (), (), plan.channels_last)
 
 
-def adaptive_average(plan: LayoutPlan, output_size: Any) -> Arguments:
-    return *adaptive(plan, output_size), True, None
-
-
-def _adaptive_length(value: Any) -> int:
+def _adaptive_length(value: object) -> int:
     if value is None:
         return KEEP_LENGTH
     length = integer("output_size", value)

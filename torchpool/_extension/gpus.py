@@ -1,6 +1,5 @@
 """Gives our kernels to each GPU that can run them, and tells the user of one that cannot."""
 
-# mypy: allow-untyped-calls
 import functools
 import importlib
 import re

@@ -2,13 +2,14 @@
 
 # fmt: off
 
-from typing import Literal, Protocol, TypedDict, overload
+from typing import Literal, Protocol, TypeAlias, TypedDict, overload
 
 from torch import Tensor
 from typing_extensions import Unpack
 
 from torchpool._arguments.padding import Padding
 from torchpool._arguments.values import OutputSize, Sizes
+from torchpool._functions import Ranks
 
 class Options(TypedDict, total=False):
     mask: Tensor | None
@@ -89,3 +90,8 @@ class GlobalMaxPool(Protocol):
     def __call__(
         self, input: Tensor, return_indices: bool, **options: Unpack[GlobalOptions]
     ) -> Tensor | tuple[Tensor, Tensor]: ...
+
+
+SlidingPools: TypeAlias = Ranks[SlidingPool]
+AdaptivePools: TypeAlias = Ranks[AdaptiveMaxPool]
+GlobalPools: TypeAlias = Ranks[GlobalMaxPool]

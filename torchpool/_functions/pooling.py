@@ -1,192 +1,81 @@
-"""Sliding, adaptive and global pooling."""
+"""What every pooling does around its reduction: the mask, the padding mode and the layout."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Generic, TypeVar
 
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
-from torchpool import _operators as operators
-from torchpool._arguments import windows
-from torchpool._arguments.layout import LayoutPlan, plan_for
-from torchpool._arguments.padding import Padding
-from torchpool._arguments.values import OutputSize, Sizes, flag, readable
-from torchpool._arguments.windows import Arguments
-from torchpool._functions import Step, steps
-from torchpool._operators.moments import average
+from torchpool._arguments.layout import LayoutPlan, check_blocks, from_operator, to_operator
+from torchpool._arguments.mask import presence
+from torchpool._arguments.padding import parse_padding_mode
+from torchpool._arguments.values import flag
+from torchpool._arguments.windows import Windows
+from torchpool._extension import C
+from torchpool._families.pad import pad, padded_mask, unpadded_indices
+
+R = TypeVar("R", bound=Tensor | tuple[Tensor, Tensor])
 
 
-def extreme_pool(
-    minimum: bool,
-    rank: int,
-    input: Tensor,
-    kernel_size: Sizes,
-    stride: Sizes | None = None,
-    padding: Padding = 0,
-    dilation: Sizes = 1,
-    ceil_mode: bool = False,
-    return_indices: bool = False,
-    *,
-    mask: Tensor | None = None,
-    padding_mode: str | None = None,
-    layout: str | None = None,
-    out_layout: str | None = None,
-) -> Step[Tensor | tuple[Tensor, Tensor]]:
-    """The {extreme} of each sliding window over {axes}.
+class Pooling(Generic[R]):
+    """A call's options, once the argument rules have been applied. `run` is its step.
 
-    Ties go to the first tap in D, H, W order. NaN always wins, and padding never does.
-
-    Args:
-
-    Shape:
-        {sliding_shapes}
+    `reduce(input, mask, windows)` calls the operator, and holds the options that are its own.
+    `unmasked(input)`, if given, is a quicker way to the same where there is no mask.
     """
-    options = kernel_size, stride, padding, dilation, ceil_mode
-    plan = plan_for(input, rank, layout, out_layout)
-    arguments = *windows.sliding(plan, *options), minimum
-    return _extreme(plan, arguments, mask, return_indices, padding_mode=padding_mode)
 
+    def __init__(
+        self,
+        reduce: Callable[[Tensor, Tensor | None, Windows], R],
+        plan: LayoutPlan,
+        windows: Windows,
+        *,
+        padding_mode: str | None = None,
+        keepdim: bool = True,
+        unmasked: Callable[[Tensor], R] | None = None,
+    ) -> None:
+        self.reduce, self.unmasked, self.plan, self.windows = reduce, unmasked, plan, windows
+        padding_mode = parse_padding_mode(padding_mode)
+        self.padding_mode = None if windows.lacks_padding() else padding_mode
+        self.keepdim = flag("keepdim", keepdim)
+        self.arranges_input = plan.order is not None or len(plan.blocks) > 0
+        self.arranges_result = plan.out_order is not None or not self.keepdim
 
-def avg_pool(
-    rank: int,
-    input: Tensor,
-    kernel_size: Sizes,
-    stride: Sizes | None = None,
-    padding: Padding = 0,
-    ceil_mode: bool = False,
-    count_include_pad: bool = True,
-    divisor_override: int | None = None,
-    *,
-    dilation: Sizes = 1,
-    mask: Tensor | None = None,
-    padding_mode: str | None = None,
-    layout: str | None = None,
-    out_layout: str | None = None,
-) -> Step[Tensor]:
-    """The average of each sliding window over {axes}.
+    def run(self, input: Tensor, mask: Tensor | None) -> R:
+        if mask is not None:
+            mask = presence(mask, self.plan)
+        if self.arranges_input:
+            check_blocks(input, self.plan)
+            input = to_operator(input, self.plan.order)
+        if self.padding_mode is not None:
+            result = self._reduce_padded(input, mask, self.padding_mode)
+        elif mask is None and self.unmasked is not None:
+            result = self.unmasked(input)
+        else:
+            result = self.reduce(input, mask, self.windows)
+        if not self.arranges_result:
+            return result
+        if isinstance(result, tuple):
+            return self._arranged(result[0]), self._arranged(result[1])  # type: ignore[return-value]
+        return self._arranged(result)  # type: ignore[return-value]
 
-    Integer averages truncate toward zero. With ``divisor_override``, integer and bool input gives
-    int64, as in ``torch.sum``.
+    def _reduce_padded(self, input: Tensor, mask: Tensor | None, padding_mode: str) -> R:
+        windows = self.windows
+        if mask is not None:
+            mask = padded_mask(mask, input.shape, windows, padding_mode)
+        result = self.reduce(pad(input, windows, padding_mode), mask, windows.once_padded())
+        if not isinstance(result, tuple) or result[1].is_floating_point():
+            return result
+        return result[0], unpadded_indices(result[1], input.shape, windows, padding_mode)  # type: ignore[return-value]
 
-    Args:
-
-    Shape:
-        {sliding_shapes}
-    """
-    # With a mask, padding is absent too, or a sequence's last average would depend on its batch.
-    counts_padding = flag("count_include_pad", count_include_pad) and mask is None
-    options = kernel_size, stride, padding, dilation, ceil_mode, counts_padding, divisor_override
-    plan = plan_for(input, rank, layout, out_layout)
-    arguments = windows.sliding_average(plan, *options)
-    pool = average if divisor_override is None else _divided_sum
-    return steps.build(pool, plan, arguments, mask, padding_mode=padding_mode)
-
-
-def adaptive_max_pool(
-    rank: int,
-    input: Tensor,
-    output_size: OutputSize,
-    return_indices: bool = False,
-    *,
-    mask: Tensor | None = None,
-    layout: str | None = None,
-    out_layout: str | None = None,
-) -> Step[Tensor | tuple[Tensor, Tensor]]:
-    """The maximum of each bin over {axes}.
-
-    Of ``m`` bins over ``n`` elements, bin ``i`` is ``[floor(i*n/m), ceil((i+1)*n/m))``.
-    Ties go to the first element in D, H, W order, and NaN always wins.
-
-    Args:
-
-    Shape:
-        The input is {input}.
-        The result is {output}, with the lengths of ``output_size``.
-    """
-    plan = plan_for(input, rank, layout, out_layout)
-    return _extreme(plan, (*windows.adaptive(plan, output_size), False), mask, return_indices)
-
-
-def adaptive_avg_pool(
-    rank: int,
-    input: Tensor,
-    output_size: OutputSize,
-    *,
-    mask: Tensor | None = None,
-    layout: str | None = None,
-    out_layout: str | None = None,
-) -> Step[Tensor]:
-    """The average of each bin over {axes}.
-
-    Of ``m`` bins over ``n`` elements, bin ``i`` is ``[floor(i*n/m), ceil((i+1)*n/m))``.
-    Integer averages truncate toward zero.
-
-    Args:
-
-    Shape:
-        The input is {input}.
-        The result is {output}, with the lengths of ``output_size``.
-    """
-    plan = plan_for(input, rank, layout, out_layout)
-    return steps.build(average, plan, windows.adaptive_average(plan, output_size), mask)
-
-
-def global_max_pool(
-    rank: int,
-    input: Tensor,
-    return_indices: bool = False,
-    *,
-    keepdim: bool = True,
-    mask: Tensor | None = None,
-    layout: str | None = None,
-    out_layout: str | None = None,
-) -> Step[Tensor | tuple[Tensor, Tensor]]:
-    """The maximum over {axes}.
-
-    Ties go to the first element in D, H, W order, and NaN always wins.
-
-    Args:
-
-    Shape:
-        {global_shapes}
-    """
-    plan = plan_for(input, rank, layout, out_layout)
-    arguments = *windows.adaptive(plan, 1), False
-    return _extreme(plan, arguments, mask, return_indices, keepdim=keepdim)
-
-
-def global_avg_pool(
-    rank: int,
-    input: Tensor,
-    *,
-    keepdim: bool = True,
-    mask: Tensor | None = None,
-    layout: str | None = None,
-    out_layout: str | None = None,
-) -> Step[Tensor]:
-    """The average over {axes}.
-
-    Integer averages truncate toward zero.
-
-    Args:
-
-    Shape:
-        {global_shapes}
-    """
-    plan = plan_for(input, rank, layout, out_layout)
-    return steps.build(average, plan, windows.adaptive_average(plan, 1), mask, keepdim=keepdim)
-
-
-def summable(input: Tensor) -> Tensor:
-    """In a type that holds its sums. Scriptable."""
-    return input if input.is_floating_point() or input.is_complex() else input.long()
-
-
-def _divided_sum(input: Tensor, mask: Tensor | None, arguments: Arguments) -> Tensor:
-    return average(summable(readable("input", input)), mask, arguments)
-
-
-def _extreme(
-    plan: LayoutPlan, arguments: Arguments, mask: Tensor | None, indices: bool, **options: Any
-) -> Step[Any]:
-    has_taps = flag("return_indices", indices)
-    pool = operators.extreme_with_taps if has_taps else operators.extreme
-    return steps.build(pool, plan, arguments, mask, has_taps=has_taps, **options)
+    def _arranged(self, result: Tensor) -> Tensor:
+        if self.plan.out_order is not None:
+            result = from_operator(result, self.plan.out_order)
+        if self.keepdim:
+            return result
+        if not is_dynamo_compiling() and C.is_ordinary(result):
+            return result.squeeze(self.plan.out_pooled)
+        # One at a time, which is all that DTensor can do in torch 2.11.
+        for dim in sorted(self.plan.out_pooled, reverse=True):
+            result = result.squeeze(dim)
+        return result

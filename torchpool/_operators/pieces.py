@@ -1,12 +1,14 @@
 """Cuts a sliding pooling into pieces, so that the temporaries of a composition stay small."""
 
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 from torch import Tensor
 
+from torchpool._arguments import WrongValue
 from torchpool._arguments.windows import Windows
-from torchpool._extension import C
+
+Operand = TypeVar("Operand", Tensor, Tensor | None)
 
 _MOST_PIECES = 32
 # In fewer elements, launching the kernels would take longer than running them.
@@ -22,7 +24,7 @@ class Piece(NamedTuple):
     outputs: range
     owned: range  # Inputs whose windows are all here. Those of the pieces tile the input.
 
-    def cut(self, tensor: Any, part: range) -> Any:
+    def cut(self, tensor: Operand, part: range) -> Operand:
         if tensor is None or tensor.size(self.dim) == 1:  # A mask broadcasts.
             return tensor
         return tensor.narrow(self.dim, part.start, len(part))
@@ -34,12 +36,11 @@ def pieces(input: Tensor, windows: Windows) -> list[Piece]:
     if wanted < 2:
         return []
     try:
-        axes = C.resolve_windows(input, *windows)
-    except ValueError:
+        extents = windows.resolve(input)
+    except WrongValue:
         return []  # The operator will word it.
-    spans = [d * (k - 1) + 1 for k, d in zip(windows.size, windows.dilation, strict=True)]
-    counts, sides = list(input.shape), []
-    for a, (outputs, before, *_) in enumerate(axes):
+    counts, spans, sides = list(input.shape), windows.spans(), []
+    for a, (outputs, before) in enumerate(zip(extents.outputs, extents.before, strict=True)):
         length, stride = counts[windows.dim + a], windows.stride[a]
         sides += [before, max((outputs - 1) * stride + spans[a] - before - length, 0)]
         # Neighbours overlap by a span. A window that is all padding would leave a piece no input.
@@ -51,14 +52,14 @@ def pieces(input: Tensor, windows: Windows) -> list[Piece]:
     if count < 2:
         return []
     a, length = dim - windows.dim, input.size(dim)
-    if a not in range(len(axes)):
+    if a not in range(len(spans)):
         return [Piece(dim, windows, part, part, part) for part in _parts(length, count)]
 
     stride, span, before, result = windows.stride[a], spans[a], sides[2 * a], []
-    for own in _parts(axes[a][0], count):
+    for own in _parts(extents.outputs[a], count):
         read = range(max(own.start - (span - 1) // stride, 0), own.stop)
         begin, end = read.start * stride - before, (own.stop - 1) * stride - before + span
-        owned_end = length if own.stop == axes[a][0] else own.stop * stride - before
+        owned_end = length if own.stop == extents.outputs[a] else own.stop * stride - before
         owned = range(max(own.start * stride - before, 0), owned_end)
         inputs = range(max(begin, 0), max(min(end, length), owned_end))
         sides[2 * a : 2 * a + 2] = max(-begin, 0), max(end - length, 0)

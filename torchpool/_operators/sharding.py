@@ -7,16 +7,11 @@ from typing import Any
 import torch
 
 from torchpool import _torch_private as torch_private
-from torchpool._operators.axes import Axes
 
 # DTensor is slow to import, and can only turn up once the program has imported it.
 _DTENSOR = "torch.distributed.tensor"
 
-_strategies_of: dict[Any, Any] = {}
-
-
-def add(op: Any, axes: Axes, tensors: int, results: int) -> None:
-    _strategies_of[op] = functools.partial(_strategies, axes, tensors, results)
+OPERATORS: list[Any] = []
 
 
 def register_if_needed(input: torch.Tensor) -> None:
@@ -26,25 +21,25 @@ def register_if_needed(input: torch.Tensor) -> None:
 
 @functools.cache
 def _register() -> None:
-    for op, strategies in _strategies_of.items():
-        torch_private.register_sharding(op, strategies)
+    for operator in OPERATORS:
+        torch_private.register_sharding(operator.op, functools.partial(_strategies, operator))
 
 
-def _strategies(axes: Axes, tensors: int, results: int, *arguments: Any) -> list[Any]:
-    from torch.distributed.tensor import Replicate, Shard
+def _strategies(operator: Any, *flat: Any) -> list[object]:
+    from torch.distributed.tensor import Placement, Replicate, Shard
 
-    pooled = axes.dims(*arguments[tensors:])
-    free = [dim for dim in range(arguments[0].ndim) if dim not in pooled]
+    input, pooled = flat[0], operator.pooled_dims(dict(zip(operator.parameters, flat, strict=True)))
+    free = [dim for dim in range(input.ndim) if dim not in pooled]
 
-    def placed(place: int, placement: Any) -> Any:
-        if place >= tensors or arguments[place] is None:
+    def placed(place: int, placement: Placement) -> Placement | None:
+        if place >= operator.tensors or flat[place] is None:
             return None
         dim = placement.dim if isinstance(placement, Shard) else 0
         # A mask is shared along the dimensions that it broadcasts in.
-        is_shared = place > 0 and arguments[place].shape[dim] != arguments[0].shape[dim]
+        is_shared = place > 0 and flat[place].shape[dim] != input.shape[dim]
         return Replicate() if is_shared else placement
 
     return [
-        ([placement] * results, [placed(place, placement) for place in range(len(arguments))])
+        ([placement] * operator.results, [placed(place, placement) for place in range(len(flat))])
         for placement in (Replicate(), *map(Shard, free))
     ]

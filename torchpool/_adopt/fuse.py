@@ -12,7 +12,7 @@ import torch
 from torch import fx, nn
 
 from torchpool import _torch_private as torch_private
-from torchpool._pool_first import (
+from torchpool._adopt.pool_first import (
     FUNCTIONS,
     Step,
     function_named,
@@ -84,7 +84,7 @@ def as_written(graph: fx.Graph) -> fx.Graph:
 
 class _PoolsFirst(nn.Sequential):
     def forward(self, input):  # type: ignore[no-untyped-def]
-        if torch.jit.is_scripting():  # type: ignore[attr-defined]
+        if torch.jit.is_scripting():
             pass  # TorchScript does not compile the other branch.
         elif is_eager(input):
             return _run_fused(list(_layers(self)), input)

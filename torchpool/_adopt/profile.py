@@ -17,9 +17,9 @@ from torch import Tensor
 from torch.autograd.graph import Node
 
 from torchpool import _torch_private as torch_private
+from torchpool._adopt.switch import routed
 from torchpool._arguments.layout import is_channels_last
 from torchpool._extension import C
-from torchpool._switch import routed
 from torchpool._timing import Seconds, now, table, time_pool
 
 _SECONDS_FOR_EACH_CALL = 0.01
@@ -182,7 +182,7 @@ class _Observer:
 
 def _labels(name: str, arguments: list[Any], with_grad: bool) -> tuple[str, ...]:
     input = arguments[0]
-    parameters = torch_private.parameters_of(getattr(torch.ops.aten, name).default)
+    parameters = torch_private.schema_of(getattr(torch.ops.aten, name).default).arguments
     options = [
         f"{parameter.name}={_brief(value)}" if parameter.has_default_value() else _brief(value)
         for parameter, value in zip(parameters, arguments, strict=True)

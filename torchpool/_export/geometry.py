@@ -1,56 +1,18 @@
-"""Where an operator's windows lie on a tensor, for its formulations in torch's own operators.
+"""Where an operator's windows lie on a tensor, for its forms in torch's own operators.
 
 Nothing may branch on a symbolic size, or an exported graph would be wrong for other sizes.
 """
 
-# mypy: no-warn-return-any, allow-untyped-calls
+import functools
 import math
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor
 
-from torchpool._arguments.windows import KEEP_LENGTH, Windows
-from torchpool._extension import C
-
-_CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
-
-
-def are_static(sizes: Iterable[Any]) -> bool:
-    return all(type(size) is int for size in sizes)
-
-
-def dense(tensor: Tensor, innermost: int | None) -> Tensor:
-    if innermost is None:
-        return tensor.contiguous()
-    if innermost == 1 and tensor.dim() in _CHANNELS_LAST:
-        return tensor.contiguous(memory_format=_CHANNELS_LAST[tensor.dim()])
-    return tensor.movedim(innermost, -1).contiguous().movedim(-1, innermost)
-
-
-def widened(tensor: Tensor) -> Tensor:
-    if not tensor.is_floating_point():
-        return tensor.long()
-    return tensor if tensor.dtype == torch.float64 else tensor.float()
-
-
-def present_or_zero(x: Tensor, mask: Tensor | None) -> Tensor:
-    return x if mask is None else torch.where(mask, x, 0)
-
-
-def loser(dtype: torch.dtype, minimum: bool) -> float:
-    """The value that never wins a window."""
-    if dtype.is_floating_point:
-        return math.inf if minimum else -math.inf
-    if dtype == torch.bool:
-        return minimum
-    return torch.iinfo(dtype).max if minimum else torch.iinfo(dtype).min
-
-
-def outer_product(vectors: Sequence[Tensor]) -> Tensor:
-    """The first vector runs along the last dimension."""
-    return math.prod(v.view(*v.shape, *[1] * place) for place, v in enumerate(vectors))  # type: ignore[return-value]
+from torchpool._arguments.layout import dense
+from torchpool._arguments.windows import KEEP_LENGTH, Windows, are_static
 
 
 class Pooled:
@@ -68,6 +30,9 @@ class Pooled:
 
     def volumes(self, tensor: Tensor) -> Tensor:
         return self.enter(tensor).flatten(self.ends[0])
+
+    def leave_volumes(self, result: Tensor, lengths: Sequence[int]) -> Tensor:
+        return self.leave(result.reshape(*result.shape[:-1], *lengths))
 
     def leave(self, result: Tensor) -> Tensor:
         last = self._last_dims(result)
@@ -88,7 +53,7 @@ class Axis(NamedTuple):
 
     positions: Tensor
     is_real: Tensor
-    count: Tensor  # type: ignore[assignment]
+    real_count: Tensor
     padded_count: Tensor
     is_full: bool  # Whether every tap is known to be real.
 
@@ -98,7 +63,7 @@ class Axis(NamedTuple):
         In front, gathers and reductions work on whole rows, which is many times faster.
         """
         taps = tensor.movedim(-1, 0).index_select(0, self.positions.flatten())
-        return taps.unflatten(0, self.positions.shape)
+        return torch.unflatten(taps, 0, self.positions.shape)
 
     def is_real_in(self, tensor: Tensor) -> Tensor:
         """Broadcasts to `taps(tensor)`."""
@@ -120,9 +85,7 @@ class Geometry(Pooled):
         self.device = input.device
         self.is_adaptive = windows.mode == "adaptive"
         self.lengths = [input.shape[d] for d in self.dims]
-        self.outputs, self.before, self.after, self.filled_after = zip(
-            *C.resolve_windows(input, *windows), strict=True
-        )
+        self.outputs, self.before, self.after, self.filled_after = windows.resolve(input)
         # Adaptive windows that each take whole axes are a reduction over these.
         self.reduced: list[int] = []
         if self.is_adaptive:
@@ -143,12 +106,8 @@ class Geometry(Pooled):
     def _settle_padding(self) -> None:
         if not are_static([*self.size, *self.stride, *self.dilation]):
             return
-        if set(self.stride) == {1}:
-            smaller = tuple([(span - 1) // 2 for span in self.spans()])
-            larger = tuple([span // 2 for span in self.spans()])
-            is_upper = self.mode == "same"
-            self.before, self.after = (smaller, larger) if is_upper else (larger, smaller)
-        if set(self.stride) == {1} or are_static(self.lengths):
+        if set(self.stride) == {1} or are_static(self.lengths):  # No symbol is left in it then.
+            self.before, self.after = tuple(map(int, self.before)), tuple(map(int, self.after))
             self.mode = "floor"
 
     def slides(self) -> bool:
@@ -183,7 +142,7 @@ class Geometry(Pooled):
         length, output = self.lengths[a], self.outputs[a]
         window = torch.arange(output, device=self.device)
         if self.mode == "adaptive":
-            bins, step = torch.sym_max(output, 1), 1
+            bins, step = cast(int, torch.sym_max(output, 1)), 1
             width = length // bins + 2
             if are_static([length, bins]):
                 width = (length + 2 * bins - 1 - math.gcd(length, bins)) // bins
@@ -208,22 +167,46 @@ class Geometry(Pooled):
         """Last first, which keeps the order of ties."""
         return [self.axis(end) for end in reversed(self.ends)]
 
+    def unfolded(self, x: Tensor, fill: float) -> Tensor:
+        """As `Axis.real_taps`, for all the axes, with one dimension for the taps of a window."""
+        for axis in self.axes():
+            x = axis.real_taps(x, fill)
+        front = range(2 * self.rank)
+        x = x.permute(*front[::2], *front[1::2], *range(len(front), x.dim()))
+        return x.flatten(0, self.rank - 1)
+
     def padded(self, x: Tensor, value: float) -> Tensor:
         """`x`, whose pooled dimensions are last, with room for every tap."""
         sides = reversed(list(zip(self.before, self.reach(), strict=True)))
         return torch.nn.functional.pad(x, [side for pair in sides for side in pair], value=value)
 
 
-def counts_padding(windows: Windows, include_pad: bool) -> bool:
-    return include_pad and windows.mode != "adaptive" and not windows.lacks_padding()
+def along(vector: Tensor, end: int) -> Tensor:
+    """So that it broadcasts along the dimension `end`, which is negative."""
+    return vector.view(*vector.shape, *[1] * (-1 - end))
 
 
-def divisors(axes: list[Axis], include_pad: bool, override: int | None) -> Any:
-    counts = [axis.padded_count if include_pad else axis.count for axis in axes]
-    return override or outer_product(counts).clamp(min=1)
+def counts(axes: list[Axis], include_pad: bool = False) -> Tensor:
+    """The number of taps in each window."""
+    vectors = [axis.padded_count if include_pad else axis.real_count for axis in axes]
+    return functools.reduce(torch.mul, [along(v, -1 - n) for n, v in enumerate(vectors)])
 
 
 def input_like(values: Tensor, input_size: Sequence[int], dim: int) -> Tensor:
     """Stands for the input that a gradient's operator knows only by its pooled lengths."""
     shape = (*values.shape[:dim], *input_size, *values.shape[dim + len(input_size) :])
     return values.new_zeros(()).expand(shape)
+
+
+def on_geometry(form: Callable[..., Tensor | Sequence[Tensor] | None]) -> Callable[..., object]:
+    """An operator's form from `form(x, g, *options)`, which has the pooled dimensions last."""
+
+    def restated(input: Tensor, windows: Windows, *options: object) -> object:
+        g = Geometry(input, windows)
+        if (result := form(g.enter(input), g, *options)) is None:
+            return None
+        values, *taps = [result] if isinstance(result, Tensor) else result
+        values = g.leave(values if values.dtype == input.dtype else values.to(input.dtype))
+        return (values, g.leave(*taps)) if taps else values
+
+    return restated

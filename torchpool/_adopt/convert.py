@@ -10,13 +10,13 @@ from torch import fx
 
 from torchpool import _torch_private as torch_private
 from torchpool import functional, nn
+from torchpool._adopt.fuse import Model, as_written, can_unfuse, graphs_of, has_mask, unfuse
 from torchpool._arguments import ArgumentError
-from torchpool._fuse import Model, as_written, can_unfuse, graphs_of, has_mask, unfuse
-from torchpool._layers.bases import Layer, extras_in_use
+from torchpool._layers import Layer
+from torchpool._layers.twins import extras_in_use
 
-_OURS = {
-    getattr(torch.nn, name): getattr(nn, name) for name in nn.__all__ if hasattr(torch.nn, name)
-}
+_LAYERS = {name: layer for name, layer in vars(nn).items() if not name.startswith("_")}
+_OURS = {layer._stock: layer for layer in _LAYERS.values() if layer._stock}
 _LAYER_OF = {layer._function: layer for layer in _OURS.values()}
 
 # As TorchScript and as torch.fx print them.
@@ -131,7 +131,7 @@ def _find_operator(model: torch.nn.Module, pattern: re.Pattern[str]) -> str | No
 
 def _is_own_mask(value: Any, root: torch.nn.Module) -> bool:
     """Whether it is the parameter of a layer that was traced alone. That goes with the layer."""
-    return type(root).__name__ in nn.__all__ and getattr(value, "target", None) == "mask"
+    return type(root).__name__ in _LAYERS and getattr(value, "target", None) == "mask"
 
 
 def _torch_call(
@@ -143,7 +143,7 @@ def _torch_call(
         layer = root.get_submodule(function)
         if type(layer).forward is Layer.forward:
             raise ArgumentError(f"revert: {function} is {layer}, and torch's cannot take its mask")
-    if getattr(function, "__module__", None) != functional.__name__:
+    if getattr(functional, getattr(function, "__name__", ""), None) is not function:
         return None
     where = f"revert: {module_name or 'model'} calls {function.__name__}"
     if function not in _LAYER_OF:

@@ -15,10 +15,12 @@ from torch import Tensor, nn
 import torchpool.functional
 import torchpool.nn
 from torchpool import _torch_private as torch_private
-from torchpool._arguments.values import is_sequence
+from torchpool._adopt.switch import routed
+from torchpool._arguments import WrongType, WrongValue
+from torchpool._arguments.layout import plan_for
+from torchpool._arguments.windows import sliding
 from torchpool._extension import C
-from torchpool._layers.bases import Layer
-from torchpool._switch import routed
+from torchpool._layers import Layer
 
 # A layer, or a function's name, such as "F.relu", and its arguments after the input. Unlike the
 # function itself, that can be written in the code of a graph.
@@ -157,25 +159,22 @@ def _run(step: Step, input: Tensor) -> Any:
     return function_named(name)(input, *args, **kwargs)
 
 
-def _numbers(value: Any) -> list[Any]:
-    if isinstance(value, str) or not is_sequence(value):
-        return [value]
-    return [number for item in value for number in _numbers(item)]
-
-
-def _gives_only_inputs(pool: Step) -> bool:
+def _gives_only_inputs(input: Tensor, pool: Step) -> bool:
     """Not indices, nor the -inf of a window with no real tap, which the ReLU must not change."""
     options = _options(pool)
     if options.get("return_indices") or options.get("padding_mode"):
         return False
-    padding = _numbers(options.get("padding", 0))
-    if not any(padding):
+    padding, dilation = options.get("padding", 0), options.get("dilation", 1)
+    if type(padding) is type(dilation) is int and not _is_ours(pool):  # torch limits the padding.
+        return padding == 0 or dilation == 1
+    if "kernel_size" not in options:
         return True
-    if max(_numbers(options.get("dilation", 1))) > 1:
+    try:
+        plan = plan_for(input, int(_kind(pool)[-2]), None, None)
+        windows = sliding(plan, options["kernel_size"], None, padding, dilation, False)
+    except (WrongValue, WrongType):  # The pooling will word it.
         return False
-    if not _is_ours(pool) or isinstance(padding[0], str):
-        return True
-    return bool(max(padding) < min(_numbers(options["kernel_size"])))
+    return windows.lacks_padding() or (set(windows.dilation) == {1} and windows.pads_within_span())
 
 
 def _keeps_strides(input: Tensor, pool: Step) -> bool:
@@ -195,7 +194,7 @@ def _commutes(input: Tensor, activation: Step, pool: Step, is_private: bool) -> 
         and _is_stock(pool)
         # Whoever else holds the input expects a ReLU in place to change it.
         and (is_private or not _options(activation).get("inplace"))
-        and _gives_only_inputs(pool)
+        and _gives_only_inputs(input, pool)
         and _keeps_strides(input, pool)
     )
 

@@ -1,0 +1,1 @@
+"""What operations share when they are restated for other devices, compilers and exporters."""

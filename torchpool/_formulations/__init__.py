@@ -1,1 +1,0 @@
-"""The operators restated in torch's own, for other devices, ONNX and Inductor."""
