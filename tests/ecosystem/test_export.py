@@ -142,8 +142,8 @@ def test_jit_script_of_a_converted_model(rank):
     model = torchpool.convert(EveryLayer(rank))
     scripted = reloaded(torch.jit.script(model), torch.jit)
     assert type(model.max) is getattr(torchpool.nn, f"MaxPool{rank}d")
-    kinds = {node.kind() for node in scripted.inlined_graph.nodes()}
-    assert {"torchpool::_max_pool", "torchpool::_avg_pool", "torchpool::_unpool"} <= kinds
+    for name in ("_max_pool", "_avg_pool", "_unpool", "_unpool_windows"):
+        assert scripted.inlined_graph.findAllNodes(f"torchpool::{name}"), name
     x = distinct(2, 3, *(6, 7, 9)[-rank:])
     output, grad = with_gradient(EveryLayer(rank), x)
     assert_close(with_gradient(scripted, x), (output, grad))

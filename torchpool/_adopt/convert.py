@@ -143,7 +143,7 @@ def _torch_call(
         layer = root.get_submodule(function)
         if type(layer).forward is Layer.forward:
             raise ArgumentError(f"revert: {function} is {layer}, and torch's cannot take its mask")
-    if getattr(functional, getattr(function, "__name__", ""), None) is not function:
+    if not any(function is ours for ours in vars(functional).values()):
         return None
     where = f"revert: {module_name or 'model'} calls {function.__name__}"
     if function not in _LAYER_OF:

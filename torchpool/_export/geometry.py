@@ -150,7 +150,7 @@ class Geometry(Pooled):
             count = padded_count = ((window + 1) * length - 1) // bins + 1 - first
         else:
             kernel, step = self.size[a], self.dilation[a]
-            width = torch.sym_min(kernel, length) if type(length) is int else kernel
+            width = cast(int, torch.sym_min(kernel, length)) if type(length) is int else kernel
             start = window * self.stride[a] - self.before[a]
 
             def taps_before(position: int) -> Tensor:

@@ -178,7 +178,7 @@ def _mean(input: Tensor, mask: Mask, windows: Windows, p: Exponent, eps: float) 
     if is_dynamo_compiling():
         if mask is None and not isinstance(p, Tensor) and _has_plain_powers(input, p, eps):
             # A copy, since the gradient needs the result and its user may change it.
-            return _compiled(input, p, eps, windows.dim, len(windows.size)).clone()
+            return torch.clone(_compiled(input, p, eps, windows.dim, len(windows.size)))
         return _composed(input, mask, windows, p, eps)
     tensors = [t for t in (input, mask, p) if isinstance(t, Tensor)]
     if is_unwatched(*tensors):

@@ -255,12 +255,12 @@ def _scripted(
             raise ValueError("output_size is required with 'same' padding, got None")
         size = _covered_size(input, dim, kernel, stride, padding, dilation)
         output: Tensor = torch.ops.torchpool._unpool_windows(input, indices, size, *windows)
-        return output
-    positions = _size_positions(len(output_size), list(range(dim, ndim)), ndim, False)
-    if len(positions) == 0:
-        raise ValueError(f"output_size must have {rank} or {ndim} elements, got {output_size}")
-    size = [output_size[position] for position in positions]
-    output = torch.ops.torchpool._unpool(input, indices, size, dim, channels_last)
+    else:
+        positions = _size_positions(len(output_size), list(range(dim, ndim)), ndim, False)
+        if len(positions) == 0:
+            raise ValueError(f"output_size must have {rank} or {ndim} elements, got {output_size}")
+        size = [output_size[position] for position in positions]
+        output = torch.ops.torchpool._unpool(input, indices, size, dim, channels_last)
     return output
 
 

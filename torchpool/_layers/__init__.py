@@ -30,7 +30,7 @@ from torchpool._layers.twins import LACKING, extras_in_use, spelling
 
 
 class Layer(torch_private.Traceable):
-    """A subclass stores its constructor's arguments, which go to its function's parameters of the same names."""
+    """A subclass stores its constructor's arguments. Its function gets those that it names too."""
 
     __constants__: ClassVar[list[str]] = []
     _functions: ClassVar[Sequence[Callable[..., object]]]  # One for each rank.
