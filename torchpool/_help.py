@@ -69,7 +69,7 @@ def shorten_signatures(*functions: Callable[..., object]) -> None:
     """`__annotations__` keeps the types themselves, for `typing.get_type_hints`."""
     for function in functions:
         signature = inspect.signature(function)
-        function.__signature__ = signature.replace(  # type: ignore[attr-defined]
+        vars(function)["__signature__"] = signature.replace(
             parameters=[
                 p.replace(annotation=_short(p.annotation)) for p in signature.parameters.values()
             ],

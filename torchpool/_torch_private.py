@@ -1,13 +1,14 @@
 """Every private or experimental name of torch's that the package looks up.
 
-Each is looked up when a feature needs it, so a rename breaks that feature and no other. Whatever
-reads the call stack or a traceback, for want of a hook, is here too.
+Each is looked up when a feature needs it, so a rename breaks that feature and no other. Only
+`schema_of` is needed at import. Whatever reads a stack or a traceback, for want of a hook, is here.
 """
 
 import functools
 import sys
 import traceback
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from typing import Any, ClassVar, ParamSpec, TypeVar
 
 import torch
@@ -44,14 +45,14 @@ def are_transforms_active() -> bool:
 
 
 @_needed_for("torch.func")
-def single_level_autograd() -> tuple[type, Callable[[], Any]]:
+def single_level_autograd() -> tuple[type, Callable[[], AbstractContextManager[None]]]:
     """The kind of Function that runs within one level of a transform, and the context for it."""
     base = torch.autograd.function._SingleLevelFunction
     return base, torch._functorch.utils.enable_single_level_autograd_function
 
 
 @_needed_for("forward-mode differentiation")
-def forward_mode_enabled() -> Any:
+def forward_mode_enabled() -> AbstractContextManager[None]:
     return torch.autograd.forward_ad._set_fwd_grad_enabled(True)
 
 
@@ -61,7 +62,7 @@ def schema_of(op: Any) -> Any:
 
 
 @_needed_for("profile")
-def torch_function_disabled() -> Any:
+def torch_function_disabled() -> AbstractContextManager[None]:
     return torch._C.DisableTorchFunction()
 
 
@@ -96,7 +97,7 @@ def is_checkpointing() -> bool:
 
 
 @_needed_for("masks")
-def forward_hooks(layer: nn.Module) -> Iterable[Callable[..., Any]]:
+def forward_hooks(layer: nn.Module) -> Iterable[object]:
     return layer._forward_hooks.values()
 
 
@@ -105,11 +106,11 @@ def copy_meta(source: fx.Node, node: fx.Node, *, is_opaque: bool) -> None:
     node.meta = {**source.meta, "is_wrapped": is_opaque}
 
 
-def refuse_scripting(function: Any, message: str) -> None:
+def refuse_scripting(function: object, message: str) -> None:
     def refuse() -> None:
         raise NotImplementedError(message)
 
-    function.__prepare_scriptable__ = refuse
+    vars(function)["__prepare_scriptable__"] = refuse
 
 
 class Traceable(nn.Module):

@@ -133,7 +133,8 @@ class EveryLayer(nn.Module):
     def forward(self, x):
         values, indices = self.max(x)
         sized = self.unpool(values, indices, x.size())
-        unsized = self.unpool(values, torch.full_like(indices, -1))
+        values, indices = self.max(self.adaptive_max(x))  # Of even lengths, so the guess is right.
+        unsized = self.unpool(values, indices)
         return self.rest(self.adaptive_max(sized + x)) * unsized.numel()
 
 

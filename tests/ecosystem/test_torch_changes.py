@@ -121,3 +121,9 @@ def test_no_other_module_names_a_private_part_of_torch():
     )
     sources = [path for path in PACKAGE.rglob("*.py") if private.search(path.read_text())]
     assert sources == [PACKAGE / "_torch_private.py"]
+
+
+def test_no_other_module_reads_the_call_stack():
+    readers = {"_getframe", "currentframe", "traceback", "__traceback__", "f_globals", "f_locals"}
+    sources = [path for path in PACKAGE.rglob("*.py") if readers.intersection(names_in(path))]
+    assert sources == [PACKAGE / "_torch_private.py"]

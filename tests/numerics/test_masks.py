@@ -4,6 +4,7 @@ import itertools
 import math
 import random
 import re
+import weakref
 from functools import partial
 
 import pytest
@@ -23,6 +24,7 @@ from torch.testing import assert_close
 
 import torchpool
 import torchpool.functional as P
+from torchpool._families import average
 
 POOLS = {
     **{f: partial(function(f"{f}_pool", 1), kernel_size=3) for f in ("max", "min", "avg")},
@@ -223,3 +225,15 @@ def test_a_layer_that_was_traced_alone_reverts_without_its_mask():
     assert_equal(torchpool.revert(graph)(x), F.max_pool1d(x, 2))
     with pytest.raises(TypeError, match="positional arguments"):
         graph(x, x > 0)
+
+
+def test_a_masked_call_reuses_its_step_and_keeps_no_mask(monkeypatch):
+    x = torch.tensor([[[1.0, 2, 6]]])
+    assert P.avg_pool1d(x, 5, 5, 1).item() == pytest.approx(9 / 5)
+    monkeypatch.setattr(average, "plan_for", None)  # The argument rules start with it.
+    for flags, mean in [([True, False, True], 3.5), ([1, 1, 0], 1.5)]:
+        mask = torch.tensor([[flags]])
+        assert P.avg_pool1d(x, 5, 5, 1, mask=mask).item() == mean
+        kept = weakref.ref(mask)
+        del mask
+        assert kept() is None

@@ -165,13 +165,14 @@ def _gives_only_inputs(input: Tensor, pool: Step) -> bool:
     if options.get("return_indices") or options.get("padding_mode"):
         return False
     padding, dilation = options.get("padding", 0), options.get("dilation", 1)
-    if type(padding) is type(dilation) is int and not _is_ours(pool):  # torch limits the padding.
-        return padding == 0 or dilation == 1
-    if "kernel_size" not in options:
+    # The usual cases need no argument rules. torch's own pooling refuses padding that could do it.
+    if type(padding) is type(dilation) is int and (
+        padding == 0 or (dilation == 1 and not _is_ours(pool))
+    ):
         return True
     try:
         plan = plan_for(input, int(_kind(pool)[-2]), None, None)
-        windows = sliding(plan, options["kernel_size"], None, padding, dilation, False)
+        windows = sliding(plan, options.get("kernel_size", ()), None, padding, dilation, False)
     except (WrongValue, WrongType):  # The pooling will word it.
         return False
     return windows.lacks_padding() or (set(windows.dilation) == {1} and windows.pads_within_span())

@@ -79,7 +79,7 @@ class Report:
         )
 
 
-def profile(function: Callable[..., object], /, *args: Any, **kwargs: Any) -> Report:
+def profile(function: Callable[..., object], /, *args: object, **kwargs: object) -> Report:
     """Runs ``function(*args, **kwargs)`` once, and reports what ``enable`` would do for it.
 
     To count the backward pass, profile a function that runs it. A first call is often slower than
@@ -117,7 +117,9 @@ class _Observer:
         self._spent = 0.0
         self._process = os.getpid()
 
-    def __call__(self, name: str, arguments: list[Any], refusal: str | None) -> Any:
+    def __call__(
+        self, name: str, arguments: list[Any], refusal: str | None
+    ) -> Callable[[Tensor], None]:
         if os.getpid() != self._process:  # A forked worker, in which `profile` never returns.
             C.set_observer(None)
             self.repeats.clear()

@@ -23,7 +23,7 @@ Results = tuple[Tensor, ...]
 _AUTO_PAD = {"same": "SAME_UPPER", "same_lower": "SAME_LOWER"}
 
 
-def pads(g: Geometry) -> dict[str, Any] | None:
+def pads(g: Geometry) -> dict[str, object] | None:
     """The attribute that pads, if ONNX Runtime takes it. It wants less padding than kernel."""
     if g.has_static_padding():
         pads = [*g.before, *g.reach()]

@@ -158,11 +158,11 @@ class Operator(Generic[R, Unpack[Rest]]):
     def _vmap_rule(self, info: Any, in_dims: Sequence[int | None], *flat: Any) -> object:
         """The mapped dimension is one more batch dimension, in front."""
         named = dict(zip(self.parameters, flat, strict=True))
-        for name, x, dim in zip(self.parameters[: self.tensors], flat, in_dims, strict=False):
-            if x is not None:
-                named[name] = (
-                    x.expand(info.batch_size, *x.shape) if dim is None else x.movedim(dim, 0)
-                )
+        for name, tensor, dim in zip(self.parameters, flat, in_dims, strict=True):
+            if isinstance(tensor, Tensor) and dim is not None:
+                named[name] = tensor.movedim(dim, 0)
+            elif isinstance(tensor, Tensor):
+                named[name] = tensor.expand(info.batch_size, *tensor.shape)
         return self.op(*(named | self.behind_batch(named)).values()), 0
 
     def _trace(self, flat: Sequence[object]) -> object:

@@ -44,7 +44,7 @@ class Derivative(Generic[Unpack[Rest]]):
         self._name, self._rules, self._saved = name, (push_forward, pull_back), saved
         # Function.apply would first look for transforms again, in Python.
         base: Any = super(Function, _node(name, Function))
-        self._apply: Callable[..., Any] = base.apply
+        self._link: Callable[..., Any] = base.apply
 
     def record(self, output: R, input: Tensor, *rest: Unpack[Rest]) -> R:
         """Links `output` to `input`.
@@ -54,7 +54,7 @@ class Derivative(Generic[Unpack[Rest]]):
         """
         call = output, rest[: self._saved], (self._rules, input.shape, rest[self._saved :])
         if C.is_ordinary(input) or not torch_private.are_transforms_active():
-            output = self._apply(input, call)
+            output = self._link(input, call)
         else:
             base, allowed = torch_private.single_level_autograd()
             with allowed():

@@ -7,11 +7,12 @@ from typing import Any
 import torch
 
 from torchpool import _torch_private as torch_private
+from torchpool._export.reroute import AnyOperator
 
 # DTensor is slow to import, and can only turn up once the program has imported it.
 _DTENSOR = "torch.distributed.tensor"
 
-OPERATORS: list[Any] = []
+OPERATORS: list[AnyOperator] = []
 
 
 def register_if_needed(input: torch.Tensor) -> None:
@@ -25,7 +26,7 @@ def _register() -> None:
         torch_private.register_sharding(operator.op, functools.partial(_strategies, operator))
 
 
-def _strategies(operator: Any, *flat: Any) -> list[object]:
+def _strategies(operator: AnyOperator, *flat: Any) -> list[object]:
     from torch.distributed.tensor import Placement, Replicate, Shard
 
     input, pooled = flat[0], operator.pooled_dims(dict(zip(operator.parameters, flat, strict=True)))
