@@ -1,38 +1,20 @@
-"""Runs a suite of benchmarks and prints its tables, or prints those of a saved run."""
+"""Measures torchpool. `publish` takes every figure of the manual, and a suite also runs alone."""
 
 import argparse
-import json
 import os
-import platform
 import re
+import signal
+import subprocess
 import sys
-from collections.abc import Iterator
-from functools import partial
+import time
 from pathlib import Path
 
 import torch
 
-import torchpool
-from bench import (
-    against_build,
-    against_torch,
-    awkward,
-    cliffs,
-    compiled,
-    enabled_layers,
-    models,
-    onnx_models,
-    other_ops,
-    programs,
-    recipes,
-    report,
-    scaling,
-    sweep,
-    switch_cost,
-    workloads,
-)
+from bench import results, runner, tables
+from bench.suites import PUBLISHED_SUITES, SUITES
 
-# Page faults on fresh tensors make timings bimodal. These remove them for every contestant.
+# Page faults on fresh tensors make timings bimodal. These remove them for every side.
 NO_PAGE_FAULTS = {
     "THP_MEM_ALLOC_ENABLE": "1",
     "MALLOC_MMAP_MAX_": "0",
@@ -40,112 +22,115 @@ NO_PAGE_FAULTS = {
 }
 
 
-def _listed(name: str, options: argparse.Namespace) -> Iterator[against_torch.Row]:
-    wrong = []
-    for workload in workloads.load(name):
-        if options.filter.search(workload.name):
-            try:
-                yield from against_torch.run(workload, options)
-            except AssertionError as mismatch:  # The others can still be timed.
-                print(f"{workload.name} differs from torch: {mismatch}", file=sys.stderr)
-                wrong.append(workload.name)
-    if wrong:
-        sys.exit(f"results differ from torch's for {', '.join(wrong)}")
+def _effort(text: str) -> float:
+    if not 0 <= float(text) < float("inf"):
+        raise argparse.ArgumentTypeError(f"must be 0 or more, got {text}")
+    return float(text)
 
 
-SUITES = {
-    "workloads": partial(_listed, "workloads"),
-    "shapes": partial(_listed, "shapes"),
-    "sweep": sweep.run,
-    "awkward": awkward.run,
-    "cliffs": cliffs.run,
-    "builds": against_build.run,
-    "windows": scaling.windows,
-    "threads": scaling.threads,
-    "sizes": scaling.sizes,
-    "tiny": scaling.tiny_calls,
-    "others": other_ops.run,
-    "recipes": recipes.run,
-    "models": partial(models.run, programs.networks),
-    "losses": partial(models.run, programs.losses),
-    "enabled": enabled_layers.run,
-    "switch": switch_cost.run,
-    "compiled": compiled.run,
-    "onnx": onnx_models.run,
-}
+def _checkout(text: str) -> Path:
+    if not any(Path(text).glob("torchpool/_C.*.so")):
+        raise argparse.ArgumentTypeError(f"{text} is not a checkout that is built in place")
+    return Path(text).resolve()
 
-SUMMARIES = {"sweep": sweep.summary, "cliffs": cliffs.summary}
 
-# The options that a suite has no use for.
-UNSUPPORTED = {
-    **dict.fromkeys(["windows", "threads", "sizes", "tiny", "enabled", "switch"], ("peers",)),
-    "builds": ("peers", "device"),
-    **dict.fromkeys(["others", "sweep", "awkward", "cliffs"], ("peers", "dtype", "device")),
-    **dict.fromkeys(["models", "losses", "compiled"], ("peers", "dtype")),
-    "recipes": ("peers",),
-    "onnx": ("peers", "dtype", "device"),
+def _device(text: str) -> str:
+    if text == "cuda" and not torch.cuda.is_available():
+        raise argparse.ArgumentTypeError("cuda needs a GPU, and torch sees none")
+    return text
+
+
+OPTIONS = {
+    "effort": {"type": _effort, "default": 1, "help": "scales the rounds; 0 gives a single one"},
+    "device": {"type": _device, "choices": ("cpu", "cuda"), "default": runner.Options.device},
+    "seed": {"type": int, "default": runner.Options.seed, "help": "draws other calls"},
+    "against": {"type": _checkout, "required": True, "metavar": "CHECKOUT"},
 }
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
-    add = parser.add_argument
-    add("suite", nargs="?", choices=SUITES, default="workloads")
-    add("--filter", type=re.compile, default="", metavar="REGEX", help="run only matching names")
-    add("--dtype", choices=("float32", "bfloat16", "float16", "float64"), default="float32")
-    add("--device", choices=("cpu", "cuda"), default="cpu")
-    add("--peers", action="store_true", help="add torch.compile, ONNX Runtime and OpenVINO")
-    add("--rounds", type=int, default=5, help="turns that each contestant gets")
-    add("--seed", type=int, default=0, help="of the calls of sweep and cliffs")
-    add("--against", type=Path, metavar="FOLDER", help="the other checkout, for builds")
-    add("--page-faults", action="store_true", help="keep the default allocator settings")
-    add("--save", type=Path, metavar="FILE", help="write the results as JSON lines")
-    add("--show", type=Path, metavar="FILE", help="print saved results instead of running")
-    return parser
+def parser() -> argparse.ArgumentParser:
+    top = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
+    commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    add = commands.add_parser("publish", help="run the published suites, then redraw").add_argument
+    add("--only", nargs="+", choices=PUBLISHED_SUITES, default=PUBLISHED_SUITES, dest="suites")
+    add("--effort", **OPTIONS["effort"])
+    commands.add_parser("redraw", help="rewrite the tables and charts from bench/results")
+    for name, suite in SUITES.items():
+        add = commands.add_parser(name, help=suite.summary).add_argument
+        add(
+            "--filter",
+            type=re.compile,
+            action="append",
+            default=[],
+            dest="filters",
+            metavar="REGEX",
+            help="run only cases whose labels, as printed, match; may be repeated",
+        )
+        add("--save", type=Path, metavar="FOLDER", help=f"write {name}.csv and {name}.json there")
+        for option in ("effort", *suite.options):
+            add(f"--{option}", **OPTIONS[option])
+    return top
 
 
-def _processor() -> str:
-    """A virtual machine may give the brand alone, so the numbers say which generation it is."""
-    cpuinfo = Path("/proc/cpuinfo")
-    fields = r"cpu family\s*: (.*)\nmodel\s*: (.*)\nmodel name\s*: (.*)"
-    found = re.search(fields, cpuinfo.read_text()) if cpuinfo.exists() else None
-    return f"{found[3]} (family {found[1]}, model {found[2]})" if found else platform.processor()
+def run_suite(command: str, save: Path | None, **given: object) -> list[str]:
+    """Returns what went wrong, as do the other commands."""
+    options = runner.Options(**given)
+    run = results.Run(runner.machine(options.device))
+    try:
+        runner.measure(SUITES[command], options, run)
+    except BaseException as error:
+        run.failures.append(f"stopped early by {error!r}")
+        raise
+    finally:
+        print(runner.means(run.results))
+        if save:
+            results.save(run, save, command)
+    return run.failures if run.results or run.failures else ["no case matches the filters"]
+
+
+def redraw() -> list[str]:
+    from bench import charts  # A suite alone does without matplotlib.
+
+    runs = results.load(results.PUBLISHED)
+    for page in tables.PAGES:
+        page.write_text(tables.rewritten(page.read_text("utf-8"), runs), "utf-8")
+    charts.draw(runs, results.ROOT / "docs")
+    return tables.gaps(runs)
+
+
+def publish(suites: list[str], effort: float) -> list[str]:
+    """Each suite has a process of its own, so that none can crash or slow another."""
+    report = []
+    for name in suites:
+        print(f"\n== {name}", flush=True)
+        for stale in results.PUBLISHED.glob(f"{name}.*"):
+            stale.unlink()
+        start = time.perf_counter()
+        arguments = name, "--effort", str(effort), "--save", str(results.PUBLISHED)
+        status = subprocess.call([sys.executable, "-m", "bench", *arguments], cwd=results.ROOT)
+        outcome = f"FAILED with status {status}" if status else "ok"
+        report.append(f"{name}: {outcome}, {time.perf_counter() - start:.0f} s")
+    print("", *report, sep="\n", flush=True)
+    return redraw()
 
 
 def main() -> None:
-    parser = _parser()
-    options = parser.parse_args()
-    summarize = SUMMARIES.get(options.suite, report.tables)
-    if options.show:
-        print(summarize(report.load(options.show)))
-        return
-    for name in UNSUPPORTED.get(options.suite, ()):
-        value = getattr(options, name)
-        if value != parser.get_default(name):
-            given = f"--{name}" if value is True else f"--{name} {value}"
-            parser.error(f"the {options.suite} suite does not support {given}")
-    if (options.suite == "builds") != (options.against is not None):
-        parser.error("the builds suite needs --against, and no other takes it")
-    if options.rounds < 1:
-        parser.error(f"--rounds must be at least 1, got {options.rounds}")
-    if options.device == "cuda" and not torch.cuda.is_available():
-        parser.error("--device cuda needs a GPU, and torch sees none")
-    if not options.page_faults and not NO_PAGE_FAULTS.items() <= os.environ.items():
-        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | NO_PAGE_FAULTS)
+    arguments = parser().parse_args()
+    # Threads wait as they do for a user, although the tests' environment makes them sleep.
+    environment = {k: v for k, v in os.environ.items() if k != "OMP_WAIT_POLICY"} | NO_PAGE_FAULTS
+    if environment != dict(os.environ):
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], environment)
+    # So that a run that `timeout` ends still saves what it has.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
 
-    setting = {"arguments": sys.argv[1:], "threads": torch.get_num_threads()}
-    setting |= {"processor": _processor(), **torchpool.build_info()}
-    if options.device == "cuda":
-        setting["gpu"] = torch.cuda.get_device_name()
-    rows = []
-    for row in SUITES[options.suite](options):
-        rows.append(row)
-        print(f"[{len(rows)}] {row['name']}, {row['layout']}, {row['pass']}", file=sys.stderr)
-        if options.save:
-            options.save.write_text("".join(json.dumps(line) + "\n" for line in (setting, *rows)))
-    if not rows:
-        parser.error(f"no benchmark of {options.suite} matches {options.filter.pattern!r}")
-    print(summarize(rows))
+    if arguments.command == "publish":
+        faults = publish(arguments.suites, arguments.effort)
+    elif arguments.command == "redraw":
+        faults = redraw()
+    else:
+        faults = run_suite(**vars(arguments))
+    if faults:
+        sys.exit("\n".join(f"FAILED: {fault}" for fault in faults))
 
 
 if __name__ == "__main__":

@@ -7,11 +7,13 @@ from itertools import pairwise
 import torch.nn.functional as F
 from torch import Tensor, fx, nn
 
+Forward = Callable[[Tensor], Tensor]
+
 
 @dataclass
 class Program:
     name: str
-    build: Callable[[], Callable[[Tensor], Tensor]]
+    build: Callable[[], Forward]
     shape: list[int]
     has_backward: bool = True
 
@@ -88,38 +90,44 @@ def open_and_close(image: Tensor) -> Tensor:
     return image
 
 
-def networks() -> list[Program]:
+def _torchvision(name: str, **options: object) -> nn.Module:
+    import torchvision
+
+    return torchvision.models.get_model(name, **options)
+
+
+def _timm(name: str) -> nn.Module:
     import timm
-    from torchvision import models
 
-    def inception() -> nn.Module:
-        return models.inception_v3(aux_logits=False, init_weights=False, dropout=0)
-
-    def resnet() -> nn.Module:
-        # Its ReLU and its pooling are in no Sequential, so `fuse` needs the graph.
-        return fx.symbolic_trace(models.resnet18())
-
-    return [
-        Program("Conv-4", conv4, [16, 3, 84, 84]),
-        Program("VGG-11 features", lambda: models.vgg11().features, [4, 3, 96, 96]),
-        Program("PointNet", pointnet, [8, 3, 1024]),
-        Program("SqueezeNet 1.1", lambda: models.squeezenet1_1(dropout=0), [4, 3, 224, 224]),
-        Program("S3D features", lambda: models.video.s3d().features, [1, 3, 16, 112, 112]),
-        Program("Inception v3", inception, [2, 3, 171, 171]),
-        Program("PoolFormer-S12", lambda: timm.create_model("poolformer_s12"), [2, 3, 224, 224]),
-        Program("ResNet-18", resnet, [2, 3, 224, 224]),
-        Program(
-            "MobileNetV3", lambda: timm.create_model("mobilenetv3_small_100"), [8, 3, 224, 224]
-        ),
-    ]
+    return timm.create_model(name)
 
 
-def losses() -> list[Program]:
-    """And post-processing, which has no backward pass."""
-    return [
-        Program("soft skeleton", lambda: soft_skeleton, [2, 2, 256, 256]),
-        Program("box SSIM", lambda: box_ssim, [4, 3, 192, 640]),
-        Program("SuperPoint NMS", lambda: superpoint_nms, [2, 1, 480, 640], has_backward=False),
-        Program("CenterNet peaks", lambda: centernet_peaks, [2, 80, 128, 128], has_backward=False),
-        Program("morphology", lambda: open_and_close, [1, 3, 512, 512], has_backward=False),
-    ]
+def inception() -> nn.Module:
+    return _torchvision("inception_v3", aux_logits=False, init_weights=False, dropout=0)
+
+
+def resnet18() -> nn.Module:
+    return _torchvision("resnet18")
+
+
+# And post-processing, which has no backward pass.
+LOSSES = [
+    Program("soft skeleton", lambda: soft_skeleton, [2, 2, 256, 256]),
+    Program("box SSIM", lambda: box_ssim, [4, 3, 192, 640]),
+    Program("SuperPoint NMS", lambda: superpoint_nms, [2, 1, 480, 640], has_backward=False),
+    Program("CenterNet peaks", lambda: centernet_peaks, [2, 80, 128, 128], has_backward=False),
+    Program("morphology", lambda: open_and_close, [1, 3, 512, 512], has_backward=False),
+]
+
+NETWORKS = [
+    Program("Conv-4", conv4, [16, 3, 84, 84]),
+    Program("VGG-11 features", lambda: _torchvision("vgg11").features, [4, 3, 96, 96]),
+    Program("PointNet", pointnet, [8, 3, 1024]),
+    Program("SqueezeNet 1.1", lambda: _torchvision("squeezenet1_1", dropout=0), [4, 3, 224, 224]),
+    Program("S3D features", lambda: _torchvision("s3d").features, [1, 3, 16, 112, 112]),
+    Program("Inception v3", inception, [2, 3, 171, 171]),
+    Program("PoolFormer-S12", lambda: _timm("poolformer_s12"), [2, 3, 224, 224]),
+    # Its ReLU and its pooling are in no Sequential, so `fuse` needs the graph.
+    Program("ResNet-18", lambda: fx.symbolic_trace(resnet18()), [2, 3, 224, 224]),
+    Program("MobileNetV3", lambda: _timm("mobilenetv3_small_100"), [8, 3, 224, 224]),
+]

@@ -7,7 +7,7 @@
 # A step that fails or runs out of time does not cancel the others.
 #
 #   OUT      where logs and results go, as they come (build/gpu)
-#   FILTER   a regex that picks the workloads to time
+#   FILTER   a regex that picks the cases to time
 #   BUDGET   seconds for the whole command (570)
 #   DEVICE   `cpu` rehearses the command on a machine with no GPU
 set -uo pipefail
@@ -30,15 +30,9 @@ tests() {
   OMP_NUM_THREADS=1 limited "$python" -m pytest -q -n auto --maxprocesses 8 "$@"
 }
 
+# A suite prints each result as it comes, and saves what it has even if its time runs out.
 benchmark() {
-  local results=$out/$1.jsonl status=0
-  shift
-  rm -f "$results"
-  limited "$python" -m bench "$@" --device "$device" --filter "${FILTER:-.}" --save "$results" \
-    >/dev/null || status=$?
-  # This shows what there is even if the time ran out.
-  [[ ! -f $results ]] || "$python" -m bench --show "$results"
-  return $status
+  limited "$python" -m bench "$@" --device "$device" --filter "${FILTER:-.}" --save "$out/$step"
 }
 
 step_build() {
@@ -51,7 +45,7 @@ step_check() {
 }
 
 step_headline() {
-  benchmark headline --dtype bfloat16 --rounds 3
+  benchmark layers --filter bfloat16
 }
 
 step_test() {
@@ -59,15 +53,16 @@ step_test() {
   tests -m cuda $(grep -lE '\bdevice[,)]|mark\.cuda' tests/*/test_*.py)
 }
 
-step_float32() { benchmark float32 --dtype float32; }
-step_bfloat16() { benchmark bfloat16 --dtype bfloat16; }
-step_shapes() { benchmark shapes shapes --dtype bfloat16; }
-step_enabled() { benchmark enabled enabled --dtype bfloat16; }
-step_recipes() { benchmark recipes recipes; }
-step_models() { benchmark models models; }
-step_losses() { benchmark losses losses; }
-step_compiled() { benchmark compiled compiled; }
-step_peers() { benchmark peers --dtype bfloat16 --peers; }
+step_float32() { benchmark layers --filter float32 --effort 3; }
+step_bfloat16() { benchmark layers --filter bfloat16 --effort 3; }
+step_inductor() { benchmark inductor --filter bfloat16; }
+step_losses() { benchmark programs --filter ', losses,'; }
+step_networks() { benchmark programs --filter ', networks,'; }
+step_tiny() { benchmark tiny; }
+step_sweep() { benchmark sweep; }
+step_cliffs() { benchmark cliffs; }
+step_compiled() { benchmark compiled; }
+step_recipes() { benchmark recipes; }
 
 sanitize() {
   # The caching allocator would hide an access past the end of a tensor.

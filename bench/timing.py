@@ -1,65 +1,67 @@
-"""Times several functions side by side."""
+"""The timing loop. Every figure of every suite comes from `compare`."""
 
-import statistics
+import math
 import time
+import timeit
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from operator import truediv
+from statistics import median
+from typing import NamedTuple
 
 import torch
-from torch.utils.benchmark import Timer
-
-from torchpool._timing import now
 
 Call = Callable[[], object]
-
-BLOCK_SECONDS = 0.01
-
-
-def _timer(call: Call, threads: int) -> Timer:
-    return Timer("call()", globals={"call": call}, num_threads=threads)
+State = Callable[[], AbstractContextManager[object]]
+# Makes a call so many times in a row, and returns the seconds that each took.
+Timer = Callable[[int], float]
 
 
-def compare(
-    calls: Mapping[str, Call], rounds: int, threads: Mapping[str, int] | None = None
-) -> dict[str, float]:
-    """Returns each call's median seconds. They take turns, so that drift reaches all alike."""
-    timers = {
-        name: _timer(call, (threads or {}).get(name, torch.get_num_threads()))
-        for name, call in calls.items()
-    }
-    numbers = dict.fromkeys(timers, 1)
-    seconds: dict[str, list[float]] = {name: [] for name in timers}
-    for _ in range(rounds):
-        for name, timer in timers.items():
-            time.sleep(0.005)  # Lets the last one's threads stop spinning.
-            seconds[name].append(timer.timeit(numbers[name]).mean)
-            numbers[name] = max(1, round(BLOCK_SECONDS / min(seconds[name])))
-    return {name: float(f"{statistics.median(times):.4g}") for name, times in seconds.items()}
+class Budget(NamedTuple):
+    """Rounds go on until both `rounds` and `seconds` are reached."""
+
+    rounds: int
+    seconds: float
+    turn_seconds: float = 0.005
+
+    def scaled(self, effort: float) -> "Budget":
+        rounds = max(1, round(self.rounds * effort))
+        return self._replace(rounds=rounds, seconds=self.seconds * effort)
 
 
-def compare_quickly(calls: Mapping[str, Call], rounds: int) -> dict[str, float]:
-    """As `compare`, for very many problems: each call's best time, from single runs in turn."""
-    seconds: dict[str, list[float]] = {name: [] for name in calls}
-    while len(runs := next(iter(seconds.values()))) < rounds or sum(runs) < BLOCK_SECONDS / 5:
-        for name, call in calls.items():
-            start = now()
-            call()
-            seconds[name].append(now() - start)
-    return {name: float(f"{min(times):.4g}") for name, times in seconds.items()}
+def _now() -> float:
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return time.perf_counter()
 
 
-def compare_programs(calls: Mapping[str, Call], rounds: int) -> dict[str, float]:
-    """As `compare`, for long calls: one each in every round, and each round starts with another.
+def timer(call: Call, state: State = nullcontext) -> Timer:
+    """Times `call` within `state`, such as `torchpool.enable`, whose own cost does not count."""
+    stopwatch = timeit.Timer(call, timer=_now)
 
-    The machine's speed drifts, so a call is measured against the first of `calls` in its round.
+    def take_turn(count: int) -> float:
+        with state():
+            if count > 1:  # A short call would pay for waking threads that the last side let sleep.
+                call()
+            return stopwatch.timeit(count) / count
+
+    return take_turn
+
+
+def compare(timers: Mapping[str, Timer], budget: Budget) -> dict[str, float]:
+    """Returns the seconds of each side's call.
+
+    Every side has one turn in each round, and each round starts with another side. The machine's
+    speed drifts, so a turn counts only as a ratio to the first side's turn in the same round.
     """
-    names = list(calls)
-    seconds: dict[str, list[float]] = {name: [] for name in names}
-    for first in range(rounds):
-        for name in names[first % len(names) :] + names[: first % len(names)]:
-            start = now()
-            calls[name]()
-            seconds[name].append(now() - start)
-    base = seconds[names[0]]
-    ratios = {name: statistics.median(map(truediv, seconds[name], base)) for name in names}
-    return {name: float(f"{statistics.median(base) * ratio:.4g}") for name, ratio in ratios.items()}
+    sides = list(timers)
+    turns = {side: [timers[side](1)] for side in sides}  # To warm up. These do not count.
+    end, rounds = time.perf_counter() + budget.seconds, 0
+    while rounds < budget.rounds or time.perf_counter() < end:
+        for place in range(len(sides)):
+            side = sides[(rounds + place) % len(sides)]
+            count = math.ceil(budget.turn_seconds / turns[side][-1])
+            turns[side].append(timers[side](count))
+        rounds += 1
+    first = turns[sides[0]][1:]
+    return {side: median(first) * median(map(truediv, turns[side][1:], first)) for side in sides}

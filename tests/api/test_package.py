@@ -177,60 +177,6 @@ def test_a_bundler_finds_every_compiled_module():
     assert {path.name.partition(".")[0] for path in PACKAGE.glob("*.so")} <= imported
 
 
-@pytest.fixture
-def bench(monkeypatch):
-    """Runs `python -m bench` in this process, without scipy."""
-    monkeypatch.syspath_prepend(ROOT)
-    monkeypatch.setitem(sys.modules, "scipy", None)
-    pytest.importorskip("bench")  # An sdist lacks it.
-    from bench.__main__ import main
-
-    def run(arguments):
-        # Without --page-faults it would replace the process.
-        monkeypatch.setattr(sys, "argv", ["bench", "--page-faults", *arguments.split()])
-        main()
-
-    return run
-
-
-@pytest.mark.integration
-@pytest.mark.parametrize(
-    ("suite", "option"),
-    [
-        ("others", "--device cuda"),
-        ("others", "--dtype float16"),
-        ("models", "--dtype bfloat16"),
-        ("windows", "--peers"),
-    ],
-)
-def test_a_benchmark_refuses_an_option_that_it_would_ignore(bench, capsys, suite, option):
-    with pytest.raises(SystemExit):
-        bench(f"{suite} {option}")
-    assert f"the {suite} suite does not support {option}" in capsys.readouterr().err
-
-
-@pytest.mark.integration
-def test_the_tiny_benchmark_honours_its_options(bench, monkeypatch):
-    dtypes = []
-
-    def compare(calls, rounds):
-        dtypes.append(calls["ours"]().dtype)
-        return dict.fromkeys(calls, 1.0)
-
-    monkeypatch.setattr("bench.scaling.compare", compare)
-    bench("tiny --filter adaptive --dtype float64")
-    assert dtypes == [torch.float64] * 2
-
-
-@pytest.mark.integration
-def test_a_wrong_result_fails_the_benchmark_after_the_rest_is_saved(bench, monkeypatch, tmp_path):
-    monkeypatch.setattr(P, "max_pool2d", P.min_pool2d)
-    monkeypatch.setattr("bench.against_torch.compare", lambda calls, _: dict.fromkeys(calls, 1.0))
-    with pytest.raises(SystemExit, match=r"differ from torch's for b1_resnet_stem$"):
-        bench(f"--filter b1_resnet --save {tmp_path / 'saved'}")
-    assert (tmp_path / "saved").read_text().count('"name": "b1_resnet_gap"') == 4
-
-
 TYPED_USE = """
 from torch import Tensor
 from typing_extensions import assert_type
