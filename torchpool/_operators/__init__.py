@@ -98,10 +98,10 @@ class Operator(Generic[R, Unpack[Rest]]):
             raise_if_refusal(error)
             raise
 
-    def _flatten(self, arguments: Any) -> Any:
+    def _flatten(self, arguments: Sequence[Any]) -> Sequence[object]:
         """From the arguments of the portable form, the schema's. `fold` is the inverse."""
         at = self._windows_at
-        return arguments[:at] + arguments[at] + arguments[at + 1 :] if at else arguments
+        return (*arguments[:at], *arguments[at], *arguments[at + 1 :]) if at else arguments
 
     def fold(self, flat: Sequence[Any]) -> list[Any]:
         at, end = self._windows_at, self._windows_at + len(Windows._fields)
