@@ -40,7 +40,7 @@ def extension(name: str, sources: list[str], flags: list[str]) -> Extension:
 def cuda_extension() -> Extension:
     module = CUDAExtension(
         "torchpool._cuda",
-        files("cuda/*.cu", "cuda/*.cpp"),
+        files("cuda/**/*.cu", "cuda/**/*.cpp"),
         include_dirs=[str(CSRC.resolve())],
         extra_compile_args={
             "cxx": [*FLAGS, "-O2", *CXXFLAGS],

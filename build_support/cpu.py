@@ -14,14 +14,7 @@ if platform.machine() == "x86_64":
     INSTRUCTION_SETS = {"avx2": ["-mavx2", "-mfma", "-mf16c"], "baseline": ["-O1"]}
 
 # Planners and the loops around the kernels. They hold no vector code.
-_SCALAR = [
-    "select.cpp",
-    "problem.cpp",
-    "with_mask.cpp",
-    "fixed/*.cpp",
-    "stencil/*.cpp",
-    "general/*.cpp",
-]
+_SCALAR = ["select.cpp", "problem.cpp", "expand_mask.cpp", "engines/*/*.cpp"]
 
 
 def sources(*, vectorized: bool) -> list[str]:
@@ -30,7 +23,7 @@ def sources(*, vectorized: bool) -> list[str]:
     scalar = {path for pattern in _SCALAR for path in folder.glob(pattern)}
     paths = set(folder.rglob("*.cpp")) - scalar - {folder / "module.cpp"} if vectorized else scalar
     # The slowest to compile go first.
-    ordered = sorted(paths, key=lambda path: (path.parent.name != "instances", path))
+    ordered = sorted(paths, key=lambda path: (not path.stem.endswith("_pool"), path))
     return [str(path.relative_to(ROOT)) for path in ordered]
 
 

@@ -32,6 +32,8 @@ struct Geometry {
   // Padding included. For adaptive windows it is a bound.
   double kernel_volume() const { return 1.0 * axes[0].kernel * axes[1].kernel * axes[2].kernel; }
 
+  bool is_global() const { return axes[0].is_whole() && axes[1].is_whole() && axes[2].is_whole(); }
+
   // Whether an axis has no say in any value or tap.
   bool passes_through(int a) const {
     return axes[a].is_identity() && (axes[a].input == 1 || !index_taps);
@@ -68,7 +70,7 @@ inline Geometry simplified(Geometry g, bool pixels_are_dense = true) {
     axes[a] = Axis{};
   }
   for (int a = 1; a < kAxes; ++a) {
-    if (axes[a - 1].is_global() && axes[a].is_global()) {
+    if (axes[a - 1].is_whole() && axes[a].is_whole()) {
       const int64_t length = axes[a - 1].input * axes[a].input;
       axes[a] = adaptive_axis(length, 1);
       drop(a - 1);

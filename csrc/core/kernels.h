@@ -1,16 +1,19 @@
-// The contract between the operators and a back end. Each back end is its own extension module,
-// whose `kernels` attribute is a capsule of this interface.
+// The contract between the operators and a back end. Each back end is an extension module that
+// defines every method of Kernels, in the files of its ops/, and exports an instance as a capsule.
 #pragma once
 
 #include <cstdint>
 
 #include "core/geometry.h"
 #include "core/padding.h"
-#include "core/quotient.h"
 
 namespace torchpool {
 
 enum class DType { Float32, Float64, Float16, BFloat16, Bool, UInt8, Int8, Int16, Int32, Int64 };
+
+constexpr bool is_floating(DType dtype) {
+  return dtype <= DType::BFloat16;
+}
 
 enum class Extremum { Max, Min };
 
@@ -20,9 +23,8 @@ struct Pitches {
   int64_t axis[kAxes];
 };
 
-// The tensor that a pooling kernel reads. It is dense unless the back end `reads` it in place, in
-// which case it may be a crop or a channel slice of a larger tensor. Runs of `inner` are always
-// dense.
+// The tensor that a pooling kernel reads. If it has no mask and the back end `reads` it in place,
+// it may be a crop or a channel slice of a larger tensor. Runs of `inner` are always dense.
 struct Source {
   const void* data;
   int64_t batches = 1;      // `outer` is this many groups of volumes,
@@ -36,6 +38,8 @@ struct Mask {
   const uint8_t* data = nullptr;  // Null if all are present.
   int64_t repeats = 1;            // This many adjacent volumes share their bytes.
   bool has_channels = true;       // Otherwise a run of `inner` shares one.
+
+  bool is_shared() const { return repeats > 1 || !has_channels; }
 };
 constexpr int64_t kMaxSharedMask = int64_t{1} << 30;
 
@@ -44,108 +48,78 @@ constexpr DType statistic_dtype(DType dtype) {
   return dtype == DType::Float64 ? dtype : DType::Float32;
 }
 
-// Of a generalised mean (GeM). The exponent is in the device's memory, since it may be learned.
-struct Power {
-  const double* exponent = nullptr;
-  double eps = 0;           // Smaller elements count as this.
-  bool needs_slope = true;  // Otherwise gem_pool's may be anything.
+// One of the structs in reductions/statistics.h, by its place in a list, and what it is made from.
+struct Formula {
+  int place;
+  double number = 0;
+  const double* learned = nullptr;  // A second number, in the device's memory.
+  bool needs_second = true;         // Otherwise a second result may be anything.
 };
 
-// The gradient of a global statistic at a present element x. Each pointer is to a statistic for
-// every result, and those that a formula lacks are null.
-//   mean                 scale
-//   variance and mean    2 * scale * (x - center) / (count - correction) + shift / count
-//   generalised mean     scale * (x / center) ** (exponent - 1), or 0 if x is below eps
-// The variance's first term is 0, whatever x is, if scale is 0 or count <= correction.
-struct StatisticGradient {
-  const void *scale, *center = nullptr, *shift = nullptr;  // A variance may lack its shift.
-  Power power = {};
-  // Of the present elements. They are shared as the mask's bytes are, and null without a mask.
-  const void* counts = nullptr;
-  double correction = 0;
-
-  // The variance's factors of x - center and of 1, for one result.
-  template <class Real>
-  TORCHPOOL_INLINE Real slope(int64_t result, Real count) const {
-    const Real freedom = count - static_cast<Real>(correction);
-    return freedom > 0 ? static_cast<const Real*>(scale)[result] * quick_quotient<Real>(2, freedom)
-                       : 0;
-  }
-  template <class Real>
-  TORCHPOOL_INLINE Real intercept(int64_t result, Real count) const {
-    if (shift == nullptr || count == 0) return 0;
-    return quick_quotient(static_cast<const Real*>(shift)[result], count);
-  }
+// What the gradient of a global statistic is made of: in each, a statistic for every result. A
+// null one is read as zeros.
+struct Coefficients {
+  const void *scale, *center = nullptr, *shift = nullptr;
+  const void* counts = nullptr;  // Of the present elements, shared as the mask's bytes are.
 };
 
 // The operators have checked sizes and types, selected the device, and call a kernel only if
 // neither its operands nor its result are empty. Tensors are dense and aligned to their element
 // only. Results arrive uninitialised. The contents of taps and indices are not to be trusted.
+// The methods are virtual so that the operators, which link to no back end, can call them.
 class Kernels {
  public:
   static constexpr const char* kCapsuleName = "torchpool.Kernels";
 
   // Whether this slice, of the input or else of the output's shape, needs no dense copy.
-  virtual bool reads(const Geometry&, const Source&, bool is_input) const = 0;
+  virtual bool reads(const Geometry&, const Source&, bool is_input) const;
 
-  // Any type. `taps` may be null.
-  virtual void max_pool(const Geometry&, DType, Extremum, Source input, void* output,
-                        void* taps) const = 0;
+  // Any type. `taps` may be null, unless there is a mask.
+  virtual void max_pool(const Geometry&, DType, Extremum, Source input, Mask, void* output,
+                        void* taps) const;
   // Floating types. Adds each value at its tap; one that is not a real element adds nothing.
   virtual void scatter_taps(const Geometry&, DType, const void* values, const void* taps,
-                            void* output) const = 0;
+                            void* output) const;
   // Floating types. The transpose of scatter_taps: the input at each tap, or 0.
   virtual void gather_taps(const Geometry&, DType, const void* input, const void* taps,
-                           void* output) const = 0;
+                           void* output) const;
   // kNoIndex for a tap that is not a real element.
-  virtual void taps_to_indices(const Geometry&, const uint8_t* taps, int64_t* indices) const = 0;
+  virtual void taps_to_indices(const Geometry&, const uint8_t* taps, int64_t* indices) const;
   // Whether each index that lies in the volume is a tap of its own window. Reported as by unpool.
-  virtual bool lie_in_own_windows(const Geometry&, const int64_t* indices) const = 0;
+  virtual bool lie_in_own_windows(const Geometry&, const int64_t* indices) const;
 
   // Any type but Bool.
-  virtual void avg_pool(const Geometry&, DType, Divisor, Source input, void* output) const = 0;
+  virtual void avg_pool(const Geometry&, DType, Divisor, Source input, Mask, void* output) const;
   // Floating types.
   virtual void avg_pool_transpose(const Geometry&, DType, Divisor, Source values,
-                                  void* output) const = 0;
+                                  void* output) const;
 
-  // As the methods above, over the present elements. These two always have a mask, and taps.
-  virtual void masked_max_pool(const Geometry&, DType, Extremum, const void* input, Mask,
-                               void* output, void* taps) const = 0;
-  virtual void masked_avg_pool(const Geometry&, DType, Divisor, const void* input, Mask,
-                               void* output) const = 0;
   // Any type, and sliding windows. `taps` may be null.
   virtual void median_pool(const Geometry&, DType, const void* input, Mask, void* output,
-                           void* taps) const = 0;
-  // Floating types. The results are statistics.
-  virtual void var_mean_pool(const Geometry&, DType, double correction, const void* input, Mask,
-                             void* variance, void* mean) const = 0;
-  // Floating types, and global windows. The results are statistics: the mean, and its derivative in
-  // the exponent.
-  virtual void gem_pool(const Geometry&, DType, Power, const void* input, Mask, void* mean,
-                        void* slope) const = 0;
-  // Floating types, and global windows. Absent elements get 0. A mean's `input` is null.
-  virtual void statistic_gradient(const Geometry&, DType, const StatisticGradient&,
-                                  const void* input, Mask, void* output) const = 0;
+                           void* taps) const;
+  // Floating types. `second` is null for a statistic with one result.
+  virtual void statistic_pool(const Geometry&, DType, Formula, const void* input, Mask, void* first,
+                              void* second) const;
+  // Floating types, and global windows. Absent elements get 0.
+  virtual void statistic_gradient(const Geometry&, DType, Formula, Coefficients, const void* input,
+                                  Mask, void* output) const;
 
   // Any type.
-  virtual void pad(const PadGeometry&, int element_size, const void* input, void* output) const = 0;
+  virtual void pad(const PadGeometry&, int element_size, const void* input, void* output) const;
   // Floating types.
-  virtual void pad_transpose(const PadGeometry&, DType, const void* values, void* output) const = 0;
+  virtual void pad_transpose(const PadGeometry&, DType, const void* values, void* output) const;
 
   // Any type. Of equal indices the last wins, and kNoIndex moves nothing. Any other index outside
   // the volume returns false, or asserts on a device that cannot report it without synchronising.
   virtual bool unpool(const UnpoolGeometry&, int element_size, const void* values,
-                      const int64_t* indices, void* output) const = 0;
+                      const int64_t* indices, void* output) const;
   // The input at each winning index, 0 at the others. Bad indices are reported as by unpool.
   virtual bool unpool_transpose(const UnpoolGeometry&, int element_size, const void* input,
-                                const int64_t* indices, void* output) const = 0;
+                                const int64_t* indices, void* output) const;
 
   // Any type. `fill` points to one element in host memory.
   virtual void dilate(const DilateGeometry&, int element_size, const void* fill, const void* input,
-                      void* output) const = 0;
-
- protected:
-  ~Kernels() = default;
+                      void* output) const;
 };
 
 }  // namespace torchpool

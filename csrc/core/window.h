@@ -75,7 +75,7 @@ struct BasicAxis {
   }
 
   // One window holds the whole axis and nothing else.
-  TORCHPOOL_HOST_DEVICE bool is_global() const {
+  TORCHPOOL_HOST_DEVICE bool is_whole() const {
     return output == 1 && kernel == input && dilation == 1 && pad_before == 0;
   }
 

@@ -18,7 +18,7 @@ struct Variant {
 
 // Tags for the kernels that can write past the caches, noted when they do.
 struct StreamedWindows {};
-struct StreamedGlobalGradient {};
+struct StreamedBroadcast {};
 struct StreamedSpread {};
 struct StreamedIndices {};
 

@@ -6,7 +6,6 @@
 #include <exception>
 
 #include "core/backend_module.h"
-#include "cpu/backend.h"
 #include "cpu/coverage.h"
 #include "cpu/runtime.h"
 
@@ -49,8 +48,6 @@ void release(void* memory) {
 
 namespace {
 
-const CpuKernels kKernels;
-
 // Maps each variant's name to whether it has run since the last call.
 PyObject* take_variants(PyObject*, PyObject*) {
   PyObject* variants = PyDict_New();
@@ -67,4 +64,4 @@ PyMethodDef methods[] = {{"take_variants", take_variants, METH_NOARGS, nullptr},
 }  // namespace
 }  // namespace torchpool::cpu
 
-TORCHPOOL_BACKEND_MODULE(TORCH_EXTENSION_NAME, torchpool::cpu::kKernels, torchpool::cpu::methods)
+TORCHPOOL_BACKEND_MODULE(TORCH_EXTENSION_NAME, torchpool::cpu::methods)

@@ -2,9 +2,11 @@
 
 namespace torchpool::cpu {
 
-Problem::Problem(const Geometry& whole, bool transposed, const Source& source, Divisor stated)
+Problem::Problem(const Geometry& whole, bool transposed, const Source& source, Divisor stated,
+                 Mask mask)
     : geometry(whole),
       transposed(transposed),
+      mask(mask),
       batches(source.batches),
       batch_pitch(source.batch_pitch),
       source_pitches(source.pitches) {
@@ -13,13 +15,13 @@ Problem::Problem(const Geometry& whole, bool transposed, const Source& source, D
   };
   for (Axis& axis : geometry.axes) {
     // A stride means nothing to a lone element.
-    if (axis.input == 1 && axis.is_global()) axis = Axis{};
+    if (axis.input == 1 && axis.is_whole()) axis = Axis{};
   }
   const int64_t pixel = source.pitches.plane == 0 ? whole.inner : source.pitches.axis[kW];
   // A gap anywhere else lengthens the plane. Without channels, pixels are never apart.
   is_cropped = source.pitches.plane > dense(pixel).plane || (whole.inner == 1 && pixel > 1);
   if (!is_cropped) {
-    geometry = simplified(geometry, pixel == whole.inner);
+    if (!mask.is_shared()) geometry = simplified(geometry, pixel == whole.inner);
     source_pitches = dense(pixel == whole.inner ? geometry.inner : pixel);
   }
   divisor = fixed_if_uniform(geometry, stated);

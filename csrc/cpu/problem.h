@@ -6,6 +6,7 @@
 #pragma once
 
 #include "core/kernels.h"
+#include "cpu/runtime.h"
 
 namespace torchpool::cpu {
 
@@ -42,10 +43,8 @@ struct Operands {
   static constexpr int kMost = 2;
   Operand inputs[kMost], outputs[kMost];
 
-  // A second input of type Bool is a mask: a byte for each source, which is 0 if that is absent.
-  const uint8_t* mask() const {
-    return inputs[1].dtype == DType::Bool ? static_cast<const uint8_t*>(inputs[1].data) : nullptr;
-  }
+  // Forward, the second input is the mask's bytes, or null.
+  const uint8_t* mask() const { return static_cast<const uint8_t*>(inputs[1].data); }
 
   bool has_aligned_outputs() const {
     const auto address = [this](int i) { return reinterpret_cast<uintptr_t>(outputs[i].data); };
@@ -53,13 +52,24 @@ struct Operands {
   }
 };
 
+inline Operands forward_operands(DType dtype, const void* input, Mask mask, Operand first,
+                                 Operand second = {}) {
+  return {{{input, dtype}, {mask.data, DType::Bool}}, {first, second}};
+}
+
+inline Operand taps_operand(const Geometry& g, const void* taps) {
+  return {taps, g.index_taps ? DType::Int64 : DType::UInt8};
+}
+
 struct Problem {
-  // With the divisor fixed if all windows have the same, and in as few axes as the source allows.
-  Problem(const Geometry& whole, bool transposed, const Source& source, Divisor divisor = {});
+  // In as few axes as the source and mask allow, with the divisor fixed if all windows share it.
+  Problem(const Geometry& whole, bool transposed, const Source& source, Divisor divisor = {},
+          Mask mask = {});
 
   Geometry geometry;
   bool transposed;
   Divisor divisor;
+  Mask mask;
   int64_t batches, batch_pitch;  // Of the source, as in Source.
   Pitches source_pitches;
   bool is_cropped = false;  // The source has gaps between its rows, slabs or planes.
@@ -82,10 +92,6 @@ struct Problem {
 
   bool is_planar() const { return geometry.inner == 1; }
   bool has_dense_pixels() const { return source_pitches.axis[kW] == geometry.inner; }
-  bool is_global() const {
-    const Axis* const axes = geometry.axes;
-    return axes[0].is_global() && axes[1].is_global() && axes[2].is_global();
-  }
 
   // Whether some window holds only padding, or may.
   bool has_empty_windows() const;
@@ -105,6 +111,10 @@ struct Problem {
   int64_t signals() const { return geometry.outer * geometry.inner; }
 };
 
+// Only the global engine reads a mask whose bytes are shared. For the other kernels this gives each
+// element a byte of its own, a few planes at a time, and calls `run` for each such part.
+void expand_mask(const Problem&, Operands, Callback<const Problem&, const Operands&> run);
+
 // A source's part in a target: where it is, which tap of the window that is, and what it is
 // multiplied by.
 struct Term {
@@ -118,14 +128,14 @@ enum class Taps {
   Matched,   // Each source names the one tap at which it counts.
 };
 
-// All that planning knows of a reduction. reduction/reduction.h explains the fields.
+// All that planning knows of a reduction. reductions/reduction.h explains the fields.
 struct Traits {
   int lanes, lane_bytes, fields;
   int element_bytes, declared_bytes;  // Of the first input, and of the reduction's Element.
   Taps taps = Taps::Unused;
   bool is_separable = true, is_idempotent = false, is_gradient = false;
   bool divides = false, weighs = false;
-  bool has_stencil = false, can_stream = false;
+  bool has_stencil = false, has_global = false, has_short_sums = false, can_stream = false;
   int fixed_strides = 0;
   double merge_cost = 1, read_cost = 1;
   double max_terms = 1e30;

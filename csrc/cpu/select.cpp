@@ -2,9 +2,9 @@
 
 #include <cmath>
 
-#include "cpu/backward/backward.h"
-#include "cpu/fixed/bands.h"
-#include "cpu/fixed/windows.h"
+#include "cpu/engines/fixed/bands.h"
+#include "cpu/engines/fixed/windows.h"
+#include "cpu/gradients/gradients.h"
 
 namespace torchpool::cpu {
 namespace {
@@ -15,6 +15,14 @@ constexpr int kFewTerms = 9;
 // Whether the reduction's lanes can hold what it keeps in them.
 bool is_exact(const Problem& problem, const Traits& traits) {
   const Geometry& g = problem.geometry;
+  const auto is_long = [](const Axis& axis) {
+    return axis.output > 1 && axis.longest(/*transposed=*/false) > 4 * kMaxChain;
+  };
+  // float32 has to count a window exactly, and no running sum along an axis may be long.
+  if (traits.has_short_sums &&
+      (g.kernel_volume() > 1 << 24 || std::any_of(g.axes, g.axes + kAxes, is_long))) {
+    return false;
+  }
   const bool records_indices = traits.taps == Taps::Recorded && g.index_taps;
   return problem.terms() <= traits.max_terms &&
          (!records_indices || g.input_volume() + traits.lanes <= tap_limit(traits.lane_bytes));
@@ -83,7 +91,7 @@ bool can_stage(const Problem& problem, const Traits& traits) {
   return problem.source_pitches.axis[kW] == 1 && (!problem.transposed || g.axes[kW].stride <= 2);
 }
 
-// Costs are in rough cycles, and infinite where an engine cannot serve.
+// Costs are estimates in cycles, as in general/cost.cpp, and infinite where an engine cannot serve.
 
 // Also plans the engine.
 double price_stencil(Plan& plan, const Traits& traits) {
@@ -109,9 +117,8 @@ double price_scatter(const Problem& problem, const Traits& traits) {
 Problem with_full_rows(Problem problem, const Traits& traits) {
   Geometry& g = problem.geometry;
   const int64_t length = g.axes[kW].input, least = ceil_div(traits.lanes * kGroupLines, g.inner);
-  if (problem.is_planar() || least == 1 || length < 256 || !problem.is_global() ||
-      g.axes[1].input > 1 || !traits.is_separable || problem.is_cropped ||
-      !problem.has_dense_pixels()) {
+  if (problem.is_planar() || least == 1 || length < 256 || !g.is_global() || g.axes[1].input > 1 ||
+      !traits.is_separable || problem.is_cropped || !problem.has_dense_pixels()) {
     return problem;
   }
   // The width has to divide the run. Memory is read most nearly in order if a row is one group.
@@ -126,7 +133,25 @@ Problem with_full_rows(Problem problem, const Traits& traits) {
   return problem;
 }
 
-void choose_by_cost(Plan& plan, const Traits& traits) {
+// The engines that take whatever they can serve, or else General.
+Engine select_by_rule(Plan& plan, View<Traits> candidates) {
+  const Problem& problem = plan.problem;
+  const Geometry& g = problem.geometry;
+  const Traits& first = *candidates.first;
+  if (g.is_global() && problem.transposed && first.is_gradient) return Engine::Broadcast;
+  const bool holds_taps =
+      first.taps == Taps::Unused || g.input_volume() < tap_limit(first.lane_bytes);
+  if (g.is_global() && first.has_global && holds_taps) return Engine::Global;
+  if (problem.mask.is_shared()) return Engine::AfterExpansion;
+  for (const Traits& traits : candidates) {
+    plan.fixed_window = is_exact(problem, traits) ? fixed_window_of(problem, traits) : -1;
+    plan.candidate = &traits - candidates.first;
+    if (plan.fixed_window >= 0) return Engine::Fixed;
+  }
+  return pays_to_spread(problem, candidates.last[-1]) ? Engine::Spread : Engine::General;
+}
+
+void select_by_cost(Plan& plan, const Traits& traits) {
   const Problem& problem = plan.problem;
   plan.engine = Engine::Scatter;
   if (traits.taps == Taps::Matched &&
@@ -147,30 +172,25 @@ void choose_by_cost(Plan& plan, const Traits& traits) {
 
 }  // namespace
 
-Plan select(const Problem& problem, Range<Traits> candidates) {
+Plan select(const Problem& problem, View<Traits> candidates) {
   Plan plan{problem};
-  if (problem.transposed && problem.is_global() && candidates.first->is_gradient) {
-    plan.engine = Engine::Global;
-    return plan;
-  }
-  for (const Traits& traits : candidates) {
-    plan.fixed_window = is_exact(problem, traits) ? fixed_window_of(problem, traits) : -1;
-    if (plan.fixed_window < 0) continue;
-    plan.engine = Engine::Fixed, plan.candidate = &traits - candidates.first;
-    return plan;
-  }
-  if (pays_to_spread(problem, candidates.last[-1])) {
-    plan.engine = Engine::Spread;
-    return plan;
-  }
+  plan.engine = select_by_rule(plan, candidates);
+  if (plan.engine != Engine::General) return plan;
   const Traits* const chosen =
       std::find_if(candidates.first, candidates.last - 1, [&](const Traits& traits) {
         return is_exact(problem, traits) &&
                (traits.is_separable || suits_one_pass(problem, traits));
       });
   plan.candidate = chosen - candidates.first;
-  choose_by_cost(plan, *chosen);
+  select_by_cost(plan, *chosen);
   return plan;
+}
+
+bool selects_medians_in_lanes(const Problem& problem, int lanes) {
+  constexpr int kMostStagedTaps = 4096;  // More would not stay in the cache.
+  const Geometry& g = problem.geometry;
+  const bool fills_lanes = 4 * g.axes[kW].output * g.inner > lanes;
+  return g.kernel_volume() <= (fills_lanes ? kMostStagedTaps : kFewTerms);
 }
 
 }  // namespace torchpool::cpu

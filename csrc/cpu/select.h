@@ -4,20 +4,22 @@
 
 #include <optional>
 
-#include "cpu/general/job.h"
-#include "cpu/general/plan.h"
-#include "cpu/stencil/program.h"
+#include "cpu/engines/general/job.h"
+#include "cpu/engines/general/plan.h"
+#include "cpu/engines/stencil/program.h"
 
 namespace torchpool::cpu {
 
 enum class Engine {
-  Fixed,    // fixed/
-  Stencil,  // stencil/
-  General,  // general/
-  // Some gradients have kernels that are no reductions.
-  Global,   // backward/global.cpp
-  Spread,   // backward/spread.cpp
-  Scatter,  // backward/scatter.cpp
+  Fixed,
+  Stencil,
+  General,
+  Global,
+  // Some gradients have kernels that are no reductions, in gradients/.
+  Broadcast,
+  Spread,
+  Scatter,
+  AfterExpansion,  // The choice is made for each part that `expand_mask` gives.
 };
 
 struct Plan {
@@ -32,6 +34,9 @@ struct Plan {
 
 // The candidates give the same result, where they apply. They come quickest first, and the last
 // must take any problem.
-Plan select(const Problem& problem, Range<Traits> candidates);
+Plan select(const Problem& problem, View<Traits> candidates);
+
+// Whether medians are taken side by side in this many lanes, or one by one.
+bool selects_medians_in_lanes(const Problem& problem, int lanes);
 
 }  // namespace torchpool::cpu

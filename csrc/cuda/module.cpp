@@ -4,13 +4,16 @@
 #include <c10/cuda/CUDAStream.h>
 
 #include "core/backend_module.h"
-#include "cuda/backend.h"
 #include "cuda/runtime.h"
 
 namespace torchpool::cuda {
 
 cudaStream_t current_stream() {
   return c10::cuda::getCurrentCUDAStream().stream();
+}
+
+Limits limits() {
+  return {};
 }
 
 void check(cudaError_t status) {
@@ -25,8 +28,6 @@ Workspace allocate(size_t bytes) {
 
 namespace {
 
-const CudaKernels kKernels;
-
 PyObject* load_error_of_current_gpu(PyObject*, PyObject*) {
   return Py_BuildValue("z", load_error());
 }
@@ -36,4 +37,4 @@ PyMethodDef methods[] = {{"load_error", load_error_of_current_gpu, METH_NOARGS, 
 }  // namespace
 }  // namespace torchpool::cuda
 
-TORCHPOOL_BACKEND_MODULE(TORCH_EXTENSION_NAME, torchpool::cuda::kKernels, torchpool::cuda::methods)
+TORCHPOOL_BACKEND_MODULE(TORCH_EXTENSION_NAME, torchpool::cuda::methods)

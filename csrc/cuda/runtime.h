@@ -6,9 +6,12 @@
 #include <cstddef>
 #include <memory>
 
+#include "cuda/plan/traits.h"
+
 namespace torchpool::cuda {
 
 cudaStream_t current_stream();
+Limits limits();
 
 // Why the current GPU cannot run our kernels, or null if it can.
 const char* load_error();

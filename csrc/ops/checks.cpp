@@ -44,11 +44,6 @@ void check_storage(const char* name, const at::Tensor& tensor) {
               "; its data was freed or is not allocated yet");
 }
 
-Divisor checked_divisor(bool count_include_pad, std::optional<int64_t> divisor_override) {
-  TORCH_CHECK_VALUE(divisor_override != 0, "divisor_override must be None or not 0, got 0");
-  return {divisor_override.value_or(0), count_include_pad};
-}
-
 std::string name_of(at::ScalarType type) {
   return c10::str("torch.", c10::getDtypeNames(type).first);
 }

@@ -6,9 +6,9 @@
 #include <limits>
 #include <string>
 
-#include "core/geometry.h"
-
 namespace torchpool::ops {
+
+using at::Tensor;
 
 // The limit on a kernel, stride, dilation, padding, span or output length.
 constexpr int64_t kMaxLength = std::numeric_limits<int32_t>::max();
@@ -25,8 +25,6 @@ void check_type(const char* name, const at::Tensor& tensor, Types allowed);
 
 // FSDP and offloading free a tensor's storage, and leave its sizes.
 void check_storage(const char* name, const at::Tensor& tensor);
-
-Divisor checked_divisor(bool count_include_pad, std::optional<int64_t> divisor_override);
 
 // As Python prints it: torch.int64, not Long.
 std::string name_of(at::ScalarType type);

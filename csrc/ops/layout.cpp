@@ -153,8 +153,9 @@ at::Tensor Layout::dense(const at::Tensor& tensor) const {
 }
 
 std::pair<at::Tensor, Source> Layout::source(const at::Tensor& tensor, const Kernels& kernels,
-                                             const Geometry& geometry, bool is_input) const {
-  const std::optional<Source> slice = as_slice(tensor);
+                                             const Geometry& geometry, Mask mask,
+                                             bool is_input) const {
+  const std::optional<Source> slice = mask.data == nullptr ? as_slice(tensor) : std::nullopt;
   if (slice && kernels.reads(geometry, *slice, is_input)) return {tensor, *slice};
   const at::Tensor copy = dense(tensor);
   return {copy, Source{copy.const_data_ptr()}};

@@ -35,7 +35,7 @@ class Layout {
 
   // As `dense`, but a crop or a channel slice is not copied if the kernels can read it in place.
   std::pair<at::Tensor, Source> source(const at::Tensor& tensor, const Kernels& kernels,
-                                       const Geometry& geometry, bool is_input) const;
+                                       const Geometry& geometry, Mask mask, bool is_input) const;
 
   // The dimension at a place in memory order, outermost first.
   int64_t dim_at(int64_t place) const;

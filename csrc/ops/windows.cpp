@@ -30,25 +30,26 @@ Windows::Mode Windows::parse(std::string_view mode) {
   return Mode::Adaptive;
 }
 
-Windows::Windows(const Tensor& tensor, std::optional<c10::SymIntArrayRef> input_size,
-                 TORCHPOOL_WINDOWS_PARAMETERS)
-    : layout_(tensor, dim, static_cast<int64_t>(size.size()), channels_last),
-      mode_(parse(mode)),
+Windows::Windows(const Tensor& tensor, const WindowArguments& arguments,
+                 std::optional<c10::SymIntArrayRef> input_size)
+    : layout_(tensor, arguments.dim, static_cast<int64_t>(arguments.size.size()),
+              arguments.channels_last),
+      mode_(parse(arguments.mode)),
       input_size_(input_size.value_or(layout_.pooled_sizes(tensor))),
-      size_(size),
-      stride_(stride),
-      padding_(padding),
-      dilation_(dilation) {
-  const size_t rank = size.size();
+      size_(arguments.size),
+      stride_(arguments.stride),
+      padding_(arguments.padding),
+      dilation_(arguments.dilation) {
+  const size_t rank = size_.size();
   const size_t sliding = mode_ == Mode::Adaptive ? 0 : rank;
   const size_t pads = is_same() ? 0 : 2 * sliding;
-  TORCH_CHECK_VALUE(rank >= 1 && rank <= kAxes, "size must have 1 to 3 elements, got ", size);
+  TORCH_CHECK_VALUE(rank >= 1 && rank <= kAxes, "size must have 1 to 3 elements, got ", size_);
   TORCH_CHECK_VALUE(input_size_.size() == rank, "input_size must have ", rank, " elements, got ",
                     input_size_);
   TORCH_CHECK_VALUE(
-      has_length(stride, sliding) && has_length(dilation, sliding) && has_length(padding, pads),
+      has_length(stride_, sliding) && has_length(dilation_, sliding) && has_length(padding_, pads),
       "stride, padding and dilation must have ", sliding, ", ", pads, " and ", sliding,
-      " elements, got ", stride, ", ", padding, " and ", dilation);
+      " elements, got ", stride_, ", ", padding_, " and ", dilation_);
   for (size_t axis = 0; axis < rank; ++axis) {
     check_range("each pooled length of input", input_size_[axis], 1, kMaxInputLength);
     output_size_.push_back(sliding ? sliding_length(axis) : adaptive_length(axis));
@@ -121,18 +122,18 @@ std::pair<c10::SymInt, c10::SymInt> Windows::padding_to_fill(size_t axis) const 
   return {before, (end - input_size_[axis]).max(0).min(after)};
 }
 
-at::ScalarType Windows::tap_type() const {
-  if (mode_ == Mode::Adaptive) return at::kLong;
+at::ScalarType Windows::tap_type(Winners winners) const {
+  if (mode_ == Mode::Adaptive || winners == Winners::Indices) return at::kLong;
   c10::SymInt taps = 1;
   for (const c10::SymInt& kernel : size_) taps *= kernel;
   return taps <= kMaxByteTaps ? at::kByte : at::kLong;
 }
 
-Geometry Windows::geometry(const Tensor& tensor, bool with_taps) const {
+Geometry Windows::geometry(const Tensor& tensor, Winners winners) const {
   Geometry g;
   g.outer = layout_.outer(tensor);
   g.inner = layout_.inner(tensor);
-  g.index_taps = with_taps && tap_type() == at::kLong;
+  g.index_taps = winners != Winners::None && tap_type(winners) == at::kLong;
   Axis* const axes = g.axes + kAxes - size_.size();
   for (size_t a = 0; a < size_.size(); ++a) {
     const int64_t input = input_size_[a].expect_int(), output = output_size_[a].expect_int();
@@ -150,7 +151,7 @@ bool Windows::hold(const Tensor& indices) const {
   layout_.check("indices", indices, at::kLong, indices, output_size_);
   bool all_do = true;
   launch(indices, indices, [&](const Kernels& kernels) {
-    all_do = kernels.lie_in_own_windows(geometry(indices, /*with_taps=*/false),
+    all_do = kernels.lie_in_own_windows(geometry(indices),
                                         layout_.dense(indices).const_data_ptr<int64_t>());
   });
   return all_do;

@@ -3,7 +3,6 @@
 
 #include "ops/checks.h"
 #include "ops/layout.h"
-#include "ops/ops.h"
 
 namespace torchpool::ops {
 
@@ -25,11 +24,21 @@ constexpr Limit kWindowLimits[] = {{"kernel_size", 1},
 //   "same", "same_lower"  `size` is the kernel, and `padding` is empty;
 //   "adaptive"            `size` is the output length, or -1 for the input's; the rest is empty.
 // An empty list may be given as [0], since AOTInductor cannot pass one.
+struct WindowArguments {
+  int64_t dim;
+  std::string_view mode;
+  c10::SymIntArrayRef size, stride, padding, dilation;
+  bool channels_last;
+};
+
+// What comes with the results of a maximum or a median. Indices suit any windows.
+enum class Winners { None, Taps, Indices };
+
 class Windows {
  public:
   // `input_size` holds the lengths of the pooled dimensions, if they are not those of `tensor`.
-  Windows(const Tensor& tensor, std::optional<c10::SymIntArrayRef> input_size,
-          TORCHPOOL_WINDOWS_PARAMETERS);
+  Windows(const Tensor& tensor, const WindowArguments& arguments,
+          std::optional<c10::SymIntArrayRef> input_size = std::nullopt);
 
   const Layout& layout() const { return layout_; }
   c10::SymIntArrayRef output_size() const { return output_size_; }
@@ -40,9 +49,9 @@ class Windows {
   std::pair<c10::SymInt, c10::SymInt> padding_to_fill(size_t axis) const;
 
   // Never depends on the input's size, or dynamic shapes would recompile.
-  at::ScalarType tap_type() const;
+  at::ScalarType tap_type(Winners winners = Winners::Taps) const;
 
-  Geometry geometry(const Tensor& tensor, bool with_taps) const;
+  Geometry geometry(const Tensor& tensor, Winners winners = Winners::None) const;
 
   // Whether each of `indices`, one for each window, is a tap of that window or outside the volume.
   // A GPU asserts it instead.

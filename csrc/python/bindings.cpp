@@ -11,9 +11,8 @@
 #include <algorithm>
 #include <cstring>
 
-#include "ops/backend.h"
 #include "ops/ordinary.h"
-#include "ops/windows.h"
+#include "ops/table.h"
 #include "switch/switch.h"
 
 namespace torchpool::ops {
@@ -170,7 +169,7 @@ auto resolve_windows(const Tensor& input, int64_t dim, std::string_view mode, co
                      const Sizes& stride, const Sizes& padding, const Sizes& dilation,
                      bool channels_last) {
   HANDLE_TH_ERRORS
-  const Windows windows(input, std::nullopt, TORCHPOOL_WINDOWS_ARGUMENTS);
+  const Windows windows(input, {dim, mode, size, stride, padding, dilation, channels_last});
   std::vector<std::array<c10::SymInt, 4>> axes;
   for (const c10::SymInt& length : windows.output_size()) {
     const auto [before, after] = windows.padding(axes.size());
@@ -225,26 +224,10 @@ struct pybind11::detail::type_caster<torchpool::ops::Sizes> {
 
 PYBIND11_MODULE(TORCH_EXTENSION_NAME, module) {
   using namespace torchpool::ops;
-  bind(module, "max_pool", max_pool);
-  bind(module, "max_pool_with_taps", max_pool_with_taps);
-  bind(module, "scatter_taps", scatter_taps);
-  bind(module, "gather_taps", gather_taps);
-  bind(module, "taps_to_indices", taps_to_indices);
-  bind(module, "avg_pool", avg_pool);
-  bind(module, "avg_pool_transpose", avg_pool_transpose);
-  bind(module, "masked_max_pool", masked_max_pool);
-  bind(module, "masked_avg_pool", masked_avg_pool);
-  bind(module, "median_pool", median_pool);
-  bind(module, "median_pool_with_taps", median_pool_with_taps);
-  bind(module, "var_mean_pool", var_mean_pool);
-  bind(module, "pad", pad);
-  bind(module, "pad_transpose", pad_transpose);
-  bind(module, "unpool", unpool);
-  bind(module, "unpool_windows", unpool_windows);
-  bind(module, "unpool_transpose", unpool_transpose);
-  bind(module, "dilate", dilate);
-  bind_short_cut(module, "gem_pool", gem_pool);
-  bind_short_cut(module, "statistic_gradient", statistic_gradient);
+  for_each_operator(
+      [&](const char* name, auto function, const std::string&) { bind(module, name, function); });
+  bind_short_cut(module, "gem_pool", flat<gem_pool>);
+  bind_short_cut(module, "statistic_gradient", flat<statistic_gradient>);
   module.def("has_tangent", has_tangent);
   module.def("is_ordinary", is_ordinary);
   module.def("is_differentiated", is_differentiated);

@@ -84,10 +84,12 @@ bool read_sliding(const Operator& op, Arguments options, Pooling& p) {
       !read_axes(options[2], op.rank, true, 0, p.padding)) {
     return false;
   }
+  // What torch refuses and our windows would take.
   for (int64_t axis = 0; axis < p.rank; ++axis) {
     const bool must_fit = op.family == Family::Average && op.rank == 3;
     if (2 * p.padding[axis] > p.size[axis]) return false;
     if (must_fit && p.size[axis] > p.shape[p.ndim - p.rank + axis]) return false;
+    p.sides[2 * axis] = p.sides[2 * axis + 1] = p.padding[axis];
   }
   if (op.family == Family::Max) {
     p.ceil_mode = options[4].toBool();

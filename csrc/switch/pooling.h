@@ -1,18 +1,15 @@
 // A call of torch's pooling in our operators' terms, and its two passes on our kernels.
 #pragma once
 
-#include <ATen/core/Tensor.h>
-
 #include <array>
 
-#include "core/geometry.h"
+#include "ops/windows.h"
 #include "switch/operators.h"
 
 namespace torchpool::aten {
 
 using at::Tensor;
-
-enum class Winners { None, Taps, Indices };
+using ops::Winners;
 
 // It holds only 64-bit integers, so that autograd can keep it as one list.
 struct Pooling {
@@ -24,6 +21,7 @@ struct Pooling {
   std::array<int64_t, kAxes + 2> shape;  // Of the input.
   PerAxis size;                          // The kernel or, if it does not slide, the output lengths.
   PerAxis stride, padding, dilation;
+  std::array<int64_t, 2 * kAxes> sides;  // The padding, before and after each axis.
   int64_t ceil_mode, count_include_pad;
   int64_t divisor_override;  // Or 0.
   int64_t is_mean;           // torch would call `mean`, whose gradient never reaches the input.
@@ -35,6 +33,7 @@ struct Pooling {
     return {values.data(), static_cast<size_t>(rank)};
   }
 
+  ops::WindowArguments windows(bool channels_last) const;
   bool windows_overlap() const {
     for (int64_t a = 0; a < rank; ++a) {
       if (dilation[a] * (size[a] - 1) >= stride[a]) return true;

@@ -55,8 +55,11 @@ bool is_checkpointing() {
   const auto hooks = at::SavedTensorDefaultHooks::get_hooks();
   if (!hooks) return false;
   const py::gil_scoped_acquire gil;
+  // torch has no way to ask, so this looks for the module's own globals behind any decorator.
   const py::handle pack = hooks->first.ptr(getPyInterpreter());
-  return py::str("torch.utils.checkpoint").equal(py::getattr(pack, "__module__", py::none()));
+  const py::object function = py::module_::import("inspect").attr("unwrap")(pack);
+  const py::object globals = py::module_::import("torch.utils.checkpoint").attr("__dict__");
+  return py::getattr(function, "__globals__", py::none()).is(globals);
 }
 
 // Of the kinds that pooling's schemas hold. torch's general converter is slow to compile.

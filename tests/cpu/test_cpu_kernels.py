@@ -107,8 +107,8 @@ def streamed(variants):
         ("avg_pool2d", (2, 2), "Windows"),
         ("avg_pool2d", (2, 1, 1), "Windows"),
         ("avg_pool2d", (4, 4), "Spread"),
-        ("adaptive_max_pool2d", (1,), "GlobalGradient"),
-        ("adaptive_avg_pool2d", (1,), "GlobalGradient"),
+        ("adaptive_max_pool2d", (1,), "Broadcast"),
+        ("adaptive_avg_pool2d", (1,), "Broadcast"),
     ],
 )
 def test_results_that_are_written_past_the_cache(name, size, kernel, dtype, take_variants):

@@ -89,8 +89,8 @@ def test_taps_do_not_put_a_narrow_axis_first(select, case):
 
 def test_gradients_that_are_not_reductions(select):
     for layout in (PLANES, PIXELS):
-        assert select("average_gradient", adaptive([7, 7], 1, **layout)).engine == "global"
-        assert select("max_gradient", adaptive([7, 7], 1, **layout)).engine == "global"
+        assert select("average_gradient", adaptive([7, 7], 1, **layout)).engine == "broadcast"
+        assert select("max_gradient", adaptive([7, 7], 1, **layout)).engine == "broadcast"
         assert select("average_gradient", adaptive([64, 64], 6, **layout)).engine == "spread"
         assert select("max_gradient", adaptive([64, 64], 6, **layout)).engine == "scatter"
         assert select("max_gradient", sliding([20, 20], 13, 1, 6, **layout)).engine == "scatter"
@@ -128,15 +128,16 @@ def test_only_large_results_of_whole_lines_bypass_the_caches(select):
     assert not select("max", sliding([1000, 1000], 2, 2, **PIXELS | {"channels": 63})).streams
 
 
-def test_a_new_reduction_needs_no_change_to_any_engine():
+def test_a_new_statistic_or_reduction_needs_no_change_to_any_engine():
     isa = torchpool.build_info()["cpu_isa"]
-    # `reduce` refers to the kernels of backward/, which decode taps.
-    needed = [s for s in cpu_host.VECTOR_SOURCES if "backward" in s or "tap_decoder" in s]
+    # `reduce` refers to the kernels of gradients/, which decode taps.
+    needed = [s for s in cpu_host.VECTOR_SOURCES if "gradients/" in s or "tap_decoder" in s]
     flags = [*cpu_host.BUILD_SUPPORT["INSTRUCTION_SETS"][isa], "-O1"]
     sources = needed + cpu_host.SCALAR_SOURCES
     program = cpu_host.build(f"new_reduction_{isa}", "new_reduction.cpp", sources, flags=flags)
     ran = " ".join(name for name, has_run in cpu_host.variants_of([program]).items() if has_run)
     tuned = ["reduce_strips", "StencilWorker"] if isa == "avx2" else []
     assert all(
-        kernel in ran for kernel in ["reduce_windows", "scan_windows", "reduce_rows", *tuned]
+        kernel in ran
+        for kernel in ["reduce_windows", "scan_windows", "reduce_rows", "GlobalEngine", *tuned]
     )

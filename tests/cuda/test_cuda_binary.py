@@ -58,7 +58,7 @@ def wide_code(arch, stack_bytes):
         symbol
         for symbol, name in zip(stack_bytes, demangled(stack_bytes), strict=True)
         # Vectors are shorter beside float32 results, which statistics have.
-        if "BFloat16" in name and not re.search("float|Gem|VarMean", name) and re.match(wide, name)
+        if "BFloat16" in name and "float" not in name and re.match(wide, name)
     ]
     listings = dump(arch, "-sass", "-fun", ",".join(symbols)).split("Function : ")[1:]
     assert len(listings) == len(symbols) > 10

@@ -288,7 +288,7 @@ def test_planted_off_by_one_errors_are_caught(harness, tmp_path):
     plants = [
         # A tile's sources start one window late: a wrong value.
         (
-            "tile.h",
+            "plan/tile.h",
             "axis.pad_before - axis.span() + axis.stride,",
             "axis.pad_before - axis.span() + axis.stride + 1,",
             case("scatter", "float32", sliding(6000, 3, 2), outer=4, **AS_IF_LARGE),
@@ -296,7 +296,7 @@ def test_planted_off_by_one_errors_are_caught(harness, tmp_path):
         ),
         # A scatter in rounds takes the wrong rows. One with a single round would not notice.
         (
-            "scatter_kernel.cuh",
+            "kernels/scatter_kernel.cuh",
             "exists ? round : 0",
             "0",
             case(
@@ -306,7 +306,7 @@ def test_planted_off_by_one_errors_are_caught(harness, tmp_path):
         ),
         # One thread too many: an access past the end.
         (
-            "team_kernel.cuh",
+            "kernels/team_kernel.cuh",
             "item < items",
             "item <= items",
             case("scatter", "float32", sliding(8, 2, 2), inner=4, **NO_32_BIT_OFFSETS),
@@ -314,7 +314,7 @@ def test_planted_off_by_one_errors_are_caught(harness, tmp_path):
         ),
         # Taps are not checked for alignment: a misaligned wide load.
         (
-            "reductions.cuh",
+            "kernels/reductions.cuh",
             " && aligned(taps)",
             "",
             case("scatter", "float32", sliding(800, 2, 2), inner=32, misaligned=4, **AS_IF_LARGE),
@@ -323,7 +323,8 @@ def test_planted_off_by_one_errors_are_caught(harness, tmp_path):
     ]
     csrc = shutil.copytree(cuda_host.ROOT / "csrc", tmp_path / "csrc")
     # One type is enough, and compiles in a quarter of the time.
-    edits = [("../dispatch.h", f"f({name}{{}});", "{}") for name in ["double", "Half", "BFloat16"]]
+    others = ["double", "Half", "BFloat16"]
+    edits = [("../core/dispatch.h", f"f({name}{{}});", "{}") for name in others]
     for name, right, wrong, *_ in edits + plants:
         path = csrc / "cuda" / name
         assert path.read_text().count(right) == 1

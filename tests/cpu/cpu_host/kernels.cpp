@@ -2,13 +2,15 @@
 // `kernels COUNT FIRST` draws COUNT cases from seed FIRST on, and then reads more from its input.
 #include <cstdio>
 #include <cstdlib>
+#include <numeric>
 #include <tuple>
+#include <utility>
 #include <vector>
 
-#include "../cuda_host/reference.h"
-#include "../cuda_host/statistics.h"
-#include "cpu/backend.h"
+#include "../../cuda/cuda_host/reference.h"
+#include "../../cuda/cuda_host/statistics.h"
 #include "problems.h"
+#include "reductions/statistics.h"
 #include "tensor.h"
 
 namespace harness {
@@ -16,7 +18,7 @@ namespace {
 
 using namespace torchpool;
 
-const cpu::CpuKernels kKernels;
+const Kernels kKernels;
 std::string context;
 
 template <class Number>
@@ -36,6 +38,12 @@ void expect(const char* what, const Tensor& tensor, const std::vector<Number>& e
   }
 }
 
+void require(bool holds, const char* what) {
+  if (holds) return;
+  std::printf("%s: it is not true that %s\n", context.c_str(), what);
+  std::exit(1);
+}
+
 template <class Number>
 class Check {
   using Numbers = std::vector<Number>;
@@ -44,7 +52,8 @@ class Check {
   // A plain check has dense tensors and the usual taps, so that its geometry alone picks the
   // kernels.
   Check(const Geometry& g, DType dtype, Random& random, bool is_plain)
-      : g_(g),
+      : mask_(g),
+        g_(g),
         dtype_(dtype),
         random_(random),
         is_plain_(is_plain),
@@ -83,19 +92,19 @@ class Check {
       g.index_taps = needs_index_taps();
       Tensor input(dtype_, inputs_, offset()), taps(tap_type(g), outputs_);
       fill(input, x);
-      kKernels.masked_max_pool(g, dtype_, extremum, input.data, mask_, values.data, taps.data);
+      kKernels.max_pool(g, dtype_, extremum, {input.data}, mask_, values.data, taps.data);
       expect("masked max", values, best);
       return expect("masked taps", taps, g.index_taps ? indices : positions);
     }
     with_source(x, /*transposed=*/false, [&](Source source) {
-      kKernels.max_pool(g, dtype_, extremum, source, values.data, nullptr);
+      kKernels.max_pool(g, dtype_, extremum, source, {}, values.data, nullptr);
     });
     expect("max", values, best);
 
     g.index_taps = needs_index_taps();
     Tensor with_taps(dtype_, outputs_, offset()), taps(tap_type(g), outputs_);
     with_source(x, /*transposed=*/false, [&](Source source) {
-      kKernels.max_pool(g, dtype_, extremum, source, with_taps.data, taps.data);
+      kKernels.max_pool(g, dtype_, extremum, source, {}, with_taps.data, taps.data);
     });
     expect("max with taps", with_taps, best);
     expect("taps", taps, g.index_taps ? indices : positions);
@@ -104,6 +113,9 @@ class Check {
       kKernels.taps_to_indices(g, taps.as<uint8_t>(), decoded.as<int64_t>());
       expect("indices", decoded, indices);
     }
+    Tensor places(DType::Int64, outputs_, offset());
+    for (int64_t i = 0; i < outputs_; ++i) places.set(i, indices[i]);
+    require(kKernels.lie_in_own_windows(g, places.as<int64_t>()), "a winner's window is its own");
     if (!is_floating(dtype_)) return;
 
     const Numbers grad = draw(outputs_);
@@ -149,11 +161,11 @@ class Check {
     if (is_masked()) {
       Tensor input(dtype_, inputs_, offset());
       fill(input, x);
-      kKernels.masked_avg_pool(g_, dtype_, divisor, input.data, mask_, result.data);
+      kKernels.avg_pool(g_, dtype_, divisor, {input.data}, mask_, result.data);
       return expect("masked average", result, means, is_floating(dtype_));
     }
     with_source(x, /*transposed=*/false, [&](Source source) {
-      kKernels.avg_pool(g_, dtype_, divisor, source, result.data);
+      kKernels.avg_pool(g_, dtype_, divisor, source, {}, result.data);
     });
     expect("average", result, means, is_floating(dtype_));
     if (!is_floating(dtype_)) return;
@@ -200,28 +212,37 @@ class Check {
     };
     const double correction = random_.below(3) / 2.0, p = (2 + random_.below(12)) / 4.0, eps = 0.25;
     fill(input, x);
-    kKernels.var_mean_pool(g_, dtype_, correction, input.data, mask_, first.data, second.data);
+    kKernels.statistic_pool(g_, dtype_, {Statistics::place_of<Variance>(), correction}, input.data,
+                            mask_, first.data, second.data);
     expect_both("variance", [&](const Numbers& v) { return variance_and_mean(v, correction); });
     if (windows_.size() > 1 || int64_t(windows_[0].real.size()) < g_.input_volume()) return;
 
     for (Number& value : x) value = std::isfinite(value) ? value : 1;
     fill(input, x);
-    kKernels.gem_pool(g_, dtype_, {&p, eps}, input.data, mask_, first.data, second.data);
+    kKernels.statistic_pool(g_, dtype_, {Statistics::place_of<PowerMean>(), eps, &p}, input.data,
+                            mask_, first.data, second.data);
     expect_both("GeM", [&](const Numbers& v) { return gem_and_slope(v, p, eps); });
     for (int64_t i = 0; i < outputs_; ++i) first.set(i, 1.0 + i % 3), second.set(i, i % 5 - 2.0);
+    Tensor counts(first.dtype, outputs_);
+    const auto first_of = [&](int64_t out) {
+      return out / g_.inner * g_.input_volume() * g_.inner + out % g_.inner;
+    };
+    std::vector<double> present(outputs_);
+    for_each_window(x, [&](int64_t out, const Numbers& values, const auto&) {
+      counts.set(mask_.volume_of(first_of(out)), present[out] = values.size());
+    });
     for (const int formula : {0, 1, 2}) {
-      const StatisticGradient gradient{second.data, formula > 0 ? first.data : nullptr,
-                                       formula == 1 ? first.data : nullptr,
-                                       formula == 2 ? Power{&p, eps} : Power{}};
       Tensor result(dtype_, inputs_, offset());
-      kKernels.statistic_gradient(g_, dtype_, gradient, formula > 0 ? input.data : nullptr, mask_,
-                                  result.data);
+      kKernels.statistic_gradient(
+          g_, dtype_, {formula, formula == 1 ? 1 : eps, &p},
+          {second.data, first.data, second.data, is_masked() ? counts.data : nullptr},
+          formula > 0 ? input.data : nullptr, mask_, result.data);
       std::vector<double> expected(inputs_);
       for (int64_t i = 0; i < inputs_; ++i) {
         const int64_t out = i / g_.inner / g_.input_volume() * g_.inner + i % g_.inner;
         const double center = first.get<double>(out), scale = second.get<double>(out);
         if (!mask_.has(i)) continue;
-        expected[i] = gradient_formula(formula, x[i], scale, center, center, p, eps);
+        expected[i] = gradient_formula(formula, x[i], scale, center, present[out], p, eps);
       }
       expect("statistic's gradient", result, expected, /*is_rounded=*/true);
     }
@@ -258,6 +279,37 @@ class Check {
     Tensor wide(dtype_, dilated.size());
     kKernels.dilate(spread, bytes_of(dtype_), values.data, values.data, wide.data);
     expect("dilate", wide, dilated);
+  }
+
+  // Pads the input's volume by a few elements in some mode.
+  void pads() {
+    const auto mode = static_cast<PaddingMode>(random_.below(3));
+    PadGeometry g{g_.outer, {}, g_.inner};
+    std::vector<int64_t> sources(g_.outer);  // The pixel that each of the result's repeats.
+    std::iota(sources.begin(), sources.end(), 0);
+    for (int a = 0; a < kAxes; ++a) {
+      const int64_t length = g_.axes[a].input, limit = std::min<int64_t>(length, 4);
+      const auto& axis = g.axes[a] = {length, random_.below(limit), random_.below(limit), mode};
+      for (const int64_t source : std::exchange(sources, {})) {
+        for (int64_t x = -axis.before; x < length + axis.after; ++x) {
+          sources.push_back(source * length + padding_source(mode, x, length));
+        }
+      }
+    }
+    const Numbers x = draw(inputs_);
+    Numbers padded(sources.size() * g.inner), sums(inputs_);
+    for (size_t i = 0; i < padded.size(); ++i) {
+      const int64_t at = sources[i / g.inner] * g.inner + i % g.inner;
+      padded[i] = x[at];
+      if constexpr (!std::is_integral_v<Number>) sums[at] += x[at];
+    }
+    Tensor input(dtype_, inputs_, offset()), result(dtype_, padded.size(), offset());
+    fill(input, x);
+    kKernels.pad(g, bytes_of(dtype_), input.data, result.data);
+    expect("pad", result, padded);
+    if (!is_floating(dtype_)) return;
+    kKernels.pad_transpose(g, dtype_, result.data, input.data);
+    expect("pad's transpose", input, sums, /*is_rounded=*/true);
   }
 
  private:
@@ -369,7 +421,7 @@ void check(const std::string& name, const Geometry& g, DType dtype, Random& rand
   const bool is_plain = kind != Kind::Drawn;
   const auto run = [&](auto&& all) {
     if (kind != Kind::ListedWithMask) all.maxima(), all.averages();
-    if (random.one_in(8)) all.moves();
+    if (random.one_in(8)) all.moves(), all.pads();
     if (!is_plain && random.one_in(4)) all.medians(), all.statistics();
     if (is_plain ? kind == Kind::ListedWithMask : random.one_in(3)) {
       all.draw_mask(), all.maxima(), all.averages(), all.medians(), all.statistics();
@@ -391,7 +443,7 @@ void check_rounding(DType dtype) {
         static_cast<float>(all.get<double>(i)) + static_cast<float>(all.get<double>(i + 1));
     expected[i] = std::isfinite(sum) ? all.get<double>(i + i % 2) : sum;
   }
-  kKernels.avg_pool(geometry(1, {sliding(kCount, 2)}), dtype, {}, {all.data}, halved.data);
+  kKernels.avg_pool(geometry(1, {sliding(kCount, 2)}), dtype, {}, {all.data}, {}, halved.data);
   expect("average", halved, expected);
 }
 

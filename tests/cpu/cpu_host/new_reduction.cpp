@@ -1,10 +1,10 @@
-// A reduction that the engines have never seen, in one file: the mean and the mean square of the
-// elements that a mask keeps. It has two inputs, two outputs and a state of three fields.
+// A statistic and a reduction that the engines have never seen, in one file.
 #include <cstdio>
 #include <vector>
 
-#include "../cuda_host/reference.h"
-#include "cpu/engines.h"
+#include "../../cuda/cuda_host/reference.h"
+#include "cpu/reduce.h"
+#include "cpu/reductions/statistic.h"
 #include "problems.h"
 
 namespace {
@@ -12,7 +12,26 @@ namespace {
 using namespace torchpool;
 using namespace torchpool::cpu;
 
-struct MaskedMoments : Reduction<MaskedMoments, float, float, 3> {
+// The least that a statistic can be.
+template <class L>
+struct MeanSquare : Statistic {
+  using Real = typename L::Real;
+  using V = typename L::V;
+
+  struct State {
+    V count, squares;
+  };
+
+  explicit MeanSquare(const Formula&) {}
+
+  State of(V count, V x) const { return {count, x * x}; }
+  State merge(State a, State b) const { return {a.count + b.count, a.squares + b.squares}; }
+  Results<V> result(State s) const { return {s.squares / L::larger(s.count, V{} + 1)}; }
+};
+
+// The mean and the mean square of the elements that a mask keeps, for the tuned engines too. It has
+// two inputs, two outputs and a state of three fields.
+struct MaskedMoments : Reduction<MaskedMoments, OneOf<float>, float, 3> {
   static constexpr int kInputs = 2, kOutputs = 2;
   static constexpr bool kHasStencil = true;
   static constexpr int kFixedStrides = 3;
@@ -45,6 +64,12 @@ bool is_right(const Geometry& g, harness::Random& random) {
   const Operands operands{{{x.data(), DType::Float32}, {mask.data(), DType::Bool}},
                           {{means.data(), DType::Float32}, {squares.data(), DType::Float32}}};
   reduce({g, /*transposed=*/false, {x.data()}}, MaskedMoments(operands));
+  std::vector<float> statistics(means.size());
+  reduce_masked_by<StatisticReduction<MeanSquare<VectorLanes<float>>>>(
+      {g, /*transposed=*/false, {x.data()}, {}, {mask.data()}}, {},
+      forward_operands(DType::Float32, x.data(), {mask.data()},
+                       {statistics.data(), DType::Float32}),
+      Formula{});
 
   const auto windows = harness::all_windows(g);
   for (size_t out = 0; out < means.size(); ++out) {
@@ -56,6 +81,7 @@ bool is_right(const Geometry& g, harness::Random& random) {
     }
     count = std::max(count, 1.0f);
     if (means[out] != sum / count || squares[out] != square / count) return false;
+    if (statistics[out] != squares[out]) return false;
   }
   return true;
 }

@@ -42,8 +42,8 @@ int main() {
     problem.is_aligned = true;
     const Plan plan = select(problem, {candidates + !g.index_taps, candidates + 2});
 
-    constexpr const char* kEngines[] = {"fixed",  "stencil", "general",
-                                        "global", "spread",  "scatter"};
+    constexpr const char* kEngines[] = {"fixed",     "stencil", "general", "global",
+                                        "broadcast", "spread",  "scatter"};
     constexpr const char* kKernels[] = {"window", "scan", "rows", "transpose"};
     const GeneralPlan& general = plan.general;
     const bool is_general = plan.engine == Engine::General;

@@ -12,11 +12,8 @@
 namespace harness {
 
 using torchpool::DType;
+using torchpool::is_floating;
 using torchpool::cpu::bytes_of;
-
-inline bool is_floating(DType dtype) {
-  return dtype <= DType::BFloat16;
-}
 
 // Of a floating type, without the leading 1.
 inline int fraction_bits(DType dtype) {

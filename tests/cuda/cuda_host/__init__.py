@@ -72,7 +72,7 @@ class Harness:
 
     def __post_init__(self):
         symbols = subprocess.check_output(["nm", "-C", self.program], text=True)
-        symbols = re.sub(r"torchpool::cuda::(\(anonymous namespace\)::)?", "", symbols)
+        symbols = re.sub(r"torchpool::(cuda::)?(\(anonymous namespace\)::)?", "", symbols)
         symbols = re.sub(r"\(Access\)(\d)", lambda m: f"Access {ACCESSES[int(m[1])]}", symbols)
         found = re.findall(r"^(\w+) [tTW] void (\w+_kernel<[^(]*)\(.*\)$", symbols, re.MULTILINE)
         self.kernels = {int(address, 16): name for address, name in found}
@@ -118,9 +118,7 @@ def _link(folder, csrc, compiled, reused=()):
 
 def _sources():
     cuda = ROOT / "csrc" / "cuda"
-    planning = sorted(set(cuda.glob("*.cpp")) - {cuda / "module.cpp"})
-    kernels = sorted(set(cuda.glob("*.cu")) - {cuda / "load.cu"})
-    return [*kernels, *planning, *sorted(HERE.glob("*.cpp"))]
+    return sorted([*cuda.glob("ops/*.cu"), *cuda.glob("plan/*.cpp"), *HERE.glob("*.cpp")])
 
 
 def build():
@@ -133,4 +131,4 @@ def build():
 def build_variant(csrc, file):
     """The harness as built, but with one file compiled from an edited copy of csrc."""
     reused = [source for source in _sources() if source.name != file]
-    return _link(csrc, csrc, [csrc / "cuda" / file], reused)
+    return _link(csrc, csrc, [csrc / "cuda" / "ops" / file], reused)

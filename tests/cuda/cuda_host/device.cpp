@@ -12,7 +12,7 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "cuda/launch.cuh"
+#include "cuda/kernels/launch.cuh"
 
 dim3 threadIdx, blockIdx, blockDim, gridDim;
 
@@ -146,6 +146,7 @@ void run_block(bool backward) {
 namespace harness {
 
 std::vector<Launch> launches;
+torchpool::cuda::Limits limits;
 bool dry_run = false;
 
 }  // namespace harness
@@ -156,6 +157,10 @@ Pack<char, kWideBytes> shared_memory[] = reinterpret_cast<decltype(&shared_memor
 
 cudaStream_t current_stream() {
   return reinterpret_cast<cudaStream_t>(&scheduler);
+}
+
+Limits limits() {
+  return harness::limits;
 }
 
 void check(cudaError_t status) {

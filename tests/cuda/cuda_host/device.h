@@ -4,6 +4,8 @@
 #include <cstddef>
 #include <vector>
 
+#include "cuda/plan/traits.h"
+
 namespace harness {
 
 struct Launch {
@@ -13,6 +15,7 @@ struct Launch {
 };
 
 extern std::vector<Launch> launches;
+extern torchpool::cuda::Limits limits;
 
 // Launches are validated and recorded, but nothing runs and no memory is touched.
 extern bool dry_run;

@@ -11,8 +11,8 @@
 #include <sstream>
 
 #include "buffer.h"
-#include "cuda/backend.h"
 #include "device.h"
+#include "reductions/statistics.h"
 #include "reference.h"
 #include "statistics.h"
 
@@ -63,10 +63,9 @@ class Case {
       for (int64_t& value : options_[key]) words >> value;
     }
     const cuda::Limits usual;
-    kernels_ = cuda::CudaKernels({option("max_offset", usual.max_offset),
-                                  option("max_blocks", usual.max_blocks),
-                                  option("busy_threads", usual.busy_threads),
-                                  static_cast<int>(option("shared_bytes", usual.shared_bytes))});
+    limits = {option("max_offset", usual.max_offset), option("max_blocks", usual.max_blocks),
+              option("busy_threads", usual.busy_threads),
+              static_cast<int>(option("shared_bytes", usual.shared_bytes))};
     dry_run = option("dry");
     g_.outer = option("outer", 1);
     g_.inner = option("inner", 1);
@@ -186,13 +185,8 @@ class Case {
     for (int64_t i = 0; i < input.count / 6; ++i) input.set(i, loser);
     const Buffer output = buffer(*type_, outputs()), taps = buffer(tap_type(), outputs());
     const Extremum extremum = minimum ? Extremum::Min : Extremum::Max;
-    if (is_masked()) {
-      kernels_.masked_max_pool(g_, type_->dtype, extremum, input.data(), mask_, output.data(),
-                               taps.data());
-    } else {
-      kernels_.max_pool(g_, type_->dtype, extremum, {input.data()}, output.data(),
-                        with_taps ? taps.data() : nullptr);
-    }
+    kernels_.max_pool(g_, type_->dtype, extremum, {input.data()}, mask_, output.data(),
+                      with_taps ? taps.data() : nullptr);
     std::vector<Expected> values(output.count, {loser}), winners(taps.count, {no_tap()});
     for_each_output([&](int64_t i, const WindowElements& window, int64_t base) {
       const std::vector<Element> elements = present(window, base);
@@ -255,12 +249,9 @@ class Case {
     const Divisor divisor{option("divisor"), option("count_padding") != 0};
     const Buffer source = sample(transposed ? outputs() : inputs());
     const Buffer result = buffer(*type_, transposed ? inputs() : outputs());
-    const auto kernel = transposed ? &Kernels::avg_pool_transpose : &Kernels::avg_pool;
-    if (is_masked()) {
-      kernels_.masked_avg_pool(g_, type_->dtype, divisor, source.data(), mask_, result.data());
-    } else {
-      (kernels_.*kernel)(g_, type_->dtype, divisor, {source.data()}, result.data());
-    }
+    transposed
+        ? kernels_.avg_pool_transpose(g_, type_->dtype, divisor, {source.data()}, result.data())
+        : kernels_.avg_pool(g_, type_->dtype, divisor, {source.data()}, mask_, result.data());
     std::vector<Expected> expected(result.count);
     for_each_output([&](int64_t i, const WindowElements& window, int64_t base) {
       const std::vector<Element> elements = present(window, base);
@@ -316,13 +307,10 @@ class Case {
     const Buffer input = is_gem ? finite_sample(inputs()) : sample(inputs());
     const Buffer first = buffer(statistic_type(), outputs()),
                  second = buffer(first.type, outputs());
-    if (is_gem) {
-      kernels_.gem_pool(g_, type_->dtype, {&p, eps}, input.data(), mask_, first.data(),
-                        second.data());
-    } else {
-      kernels_.var_mean_pool(g_, type_->dtype, correction, input.data(), mask_, first.data(),
-                             second.data());
-    }
+    const Formula formula = is_gem ? Formula{Statistics::place_of<PowerMean>(), eps, &p}
+                                   : Formula{Statistics::place_of<Variance>(), correction};
+    kernels_.statistic_pool(g_, type_->dtype, formula, input.data(), mask_, first.data(),
+                            second.data());
     std::vector<Expected> firsts(first.count), seconds(second.count);
     for_each_output([&](int64_t i, const WindowElements& window, int64_t base) {
       const std::vector<Number> values = values_of(present(window, base), input, base);
@@ -339,17 +327,14 @@ class Case {
     const Buffer input = finite_sample(inputs()), output = buffer(*type_, inputs());
     Buffer scale = buffer(statistic_type(), outputs()), center = buffer(scale.type, outputs());
     for (int64_t i = 0; i < scale.count; ++i) scale.set(i, i % 5 - 2), center.set(i, 1 + i % 3);
-    StatisticGradient gradient{scale.data(), formula > 0 ? center.data() : nullptr,
-                               formula == 1 ? scale.data() : nullptr,
-                               formula == 2 ? Power{&p, eps} : Power{}};
     Buffer counts = buffer(scale.type, outputs());
     for_each_output([&](int64_t, const WindowElements& window, int64_t base) {
       counts.set(mask_.volume_of(base), present(window, base).size());
     });
-    if (option("mask")) gradient.counts = counts.data();
-    gradient.correction = 1;
-    kernels_.statistic_gradient(g_, type_->dtype, gradient, formula > 0 ? input.data() : nullptr,
-                                mask_, output.data());
+    const Coefficients given{scale.data(), center.data(), scale.data(),
+                             option("mask") ? counts.data() : nullptr};
+    kernels_.statistic_gradient(g_, type_->dtype, {formula, formula == 1 ? 1 : eps, &p}, given,
+                                formula > 0 ? input.data() : nullptr, mask_, output.data());
     std::vector<Expected> expected(output.count);
     for_each_output([&](int64_t i, const WindowElements& window, int64_t base) {
       for (const Element& element : present(window, base)) {
@@ -415,7 +400,7 @@ class Case {
     const Buffer whole = finite_sample(source.batch_pitch * source.batches);
     const Buffer result = buffer(*type_, outputs());
     source.data = whole.data();
-    kernels_.avg_pool(g_, type_->dtype, {}, source, result.data());
+    kernels_.avg_pool(g_, type_->dtype, {}, source, {}, result.data());
     std::vector<Expected> expected(result.count);
     for_each_output([&](int64_t i, const WindowElements& window, int64_t) {
       const int64_t volume = i / g_.inner / g_.output_volume();
@@ -481,7 +466,7 @@ class Case {
   std::string operation_;
   const Type* type_ = nullptr;
   std::map<std::string, std::vector<int64_t>> options_;
-  cuda::CudaKernels kernels_;
+  Kernels kernels_;
   Geometry g_;
   std::vector<WindowElements> windows_;
   DrawnMask mask_;

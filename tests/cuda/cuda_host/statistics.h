@@ -81,7 +81,7 @@ std::pair<double, double> gem_and_slope(const std::vector<Number>& values, doubl
   return {mean, mean / p * (logs / powers - std::log(mean))};
 }
 
-// Formulas 0 to 2 are those of StatisticGradient, with `scale` as the shift and a correction of 1.
+// Formulas 0 to 2 are those of Gradients, with `scale` as the shift and a correction of 1.
 inline double gradient_formula(int formula, double x, double scale, double center, double count,
                                double p, double eps) {
   if (formula == 0) return scale;

@@ -1,0 +1,109 @@
+// The padding modes and their transpose, a row at a time.
+#include "cpu/runtime.h"
+#include "cpu/simd/memory.h"
+
+namespace torchpool {
+using namespace cpu;
+namespace {
+
+// Calls f(row, volume, d, h) for each row of `outer` volumes, each with `depth` x `height` of them.
+template <class F>
+void for_each_row(int64_t outer, int64_t depth, int64_t height, int64_t row_elements, const F& f) {
+  const int64_t grain = ceil_div(kParallelElements, row_elements);
+  parallel_for(outer * depth * height, grain, [&](int64_t begin, int64_t end) {
+    int64_t h = begin % height, d = begin / height % depth, volume = begin / height / depth;
+    for (int64_t row = begin; row < end; ++row) {
+      f(row, volume, d, h);
+      if (++h < height) continue;
+      h = 0;
+      if (++d == depth) d = 0, ++volume;
+    }
+  });
+}
+
+template <class T>
+void pad_rows(const PadGeometry& g, const T* input, T* output) {
+  const auto &slices = g.axes[0], &rows = g.axes[1], &columns = g.axes[2];
+  const int64_t inner = g.inner, length = columns.padded() * inner;
+  const auto pad_row = [&](int64_t row, int64_t volume, int64_t d, int64_t h) {
+    const int64_t source = (volume * slices.input + slices.source(d)) * rows.input + rows.source(h);
+    const T* const from = input + source * columns.input * inner;
+    T* const to = output + row * length;
+    const auto fill = [&](int64_t begin, int64_t end) {
+      for (int64_t w = begin; w < end; ++w) {
+        const T* const pixel = from + columns.source(w) * inner;
+        inner == 1 ? void(to[w] = *pixel) : void(std::copy_n(pixel, inner, to + w * inner));
+      }
+    };
+    fill(0, columns.before);
+    std::copy_n(from, columns.input * inner, to + columns.before * inner);
+    fill(columns.before + columns.input, columns.padded());
+  };
+  for_each_row(g.outer, slices.padded(), rows.padded(), length, pad_row);
+}
+
+// Sums the copies of `length` elements from pixel (d, h, w) on, which all lie alike. An edge can
+// have millions, so the sums are doubles.
+template <class T>
+void sum_copies(const PadGeometry& g, const T* values, int64_t volume, int64_t d, int64_t h,
+                int64_t w, int64_t length, T* to) {
+  using V = Vec<double>;
+  constexpr int64_t kLanes = kLanesOf<V>, kPiece = 256;
+  const int64_t volume_size = g.padded_volume() * g.inner;
+  const Bounded loader{g.outer * volume_size};
+  for (int64_t start = 0; start < length; start += kPiece) {
+    const int64_t count = std::min(kPiece, length - start);
+    V sums[kPiece / kLanes];
+    bool is_first = true;
+    for_each_copy(g.axes, d, h, w, [&](int64_t pixel) INLINED {
+      const int64_t at = volume * volume_size + pixel * g.inner + start;
+      for (int64_t i = 0; i < count; i += kLanes) {
+        sums[i / kLanes] = (is_first ? V{} : sums[i / kLanes]) + loader.get<V>(values, at + i);
+      }
+      is_first = false;
+    });
+    for (int64_t i = 0; i < count; i += kLanes) store(to + start + i, sums[i / kLanes], count - i);
+  }
+}
+
+template <class T>
+void sum_rows(const PadGeometry& g, const T* values, T* output) {
+  const auto &slices = g.axes[0], &rows = g.axes[1], &columns = g.axes[2];
+  const int64_t inner = g.inner, length = columns.input * inner;
+  const int64_t begin = columns.unrepeated().begin, end = columns.unrepeated().end;
+  const auto sum_row = [&](int64_t row, int64_t volume, int64_t d, int64_t h) {
+    for (int64_t w = 0, count; w < columns.input; w += count) {
+      const bool is_middle = begin <= w && w < end;
+      count = is_middle ? end - w : 1;
+      T* const to = output + row * length + w * inner;
+      if (is_middle && slices.unrepeated().holds(d) && rows.unrepeated().holds(h)) {
+        const int64_t own =
+            (volume * slices.padded() + slices.before + d) * rows.padded() + rows.before + h;
+        std::copy_n(values + (own * columns.padded() + columns.before + w) * inner, count * inner,
+                    to);
+      } else {
+        sum_copies(g, values, volume, d, h, w, count * inner, to);
+      }
+    }
+  };
+  for_each_row(g.outer, slices.input, rows.input, columns.padded() * inner, sum_row);
+}
+
+}  // namespace
+
+void Kernels::pad(const PadGeometry& g, int element_size, const void* input, void* output) const {
+  with_bits_type(element_size, [&](auto element) {
+    using T = decltype(element);
+    pad_rows(g, static_cast<const T*>(input), static_cast<T*>(output));
+  });
+}
+
+void Kernels::pad_transpose(const PadGeometry& g, DType dtype, const void* values,
+                            void* output) const {
+  with_float_type(dtype, [&](auto element) {
+    using T = decltype(element);
+    sum_rows(g, static_cast<const T*>(values), static_cast<T*>(output));
+  });
+}
+
+}  // namespace torchpool
