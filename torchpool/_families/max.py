@@ -256,9 +256,16 @@ def _step(
             values, taps = masked_max_pool(input, mask, windows, minimum)
         return values, taps_to_indices(taps, windows.lengths(input.shape), windows)
 
-    if flag("return_indices", return_indices):
-        return Pooling(with_indices, plan, windows, **options).run
-    return Pooling(values, plan, windows, unmasked=max_pool.given(windows, minimum), **options).run
+    if not flag("return_indices", return_indices):
+        unmasked = max_pool.given(windows, minimum)
+        return Pooling(values, plan, windows, unmasked=unmasked, **options).run
+    with_taps = max_pool_with_taps.given(windows, minimum)
+
+    def unmasked_with_indices(input: Tensor) -> Pair:
+        values, taps = with_taps(input)
+        return values, taps_to_indices(taps, windows.lengths(input.shape), windows)
+
+    return Pooling(with_indices, plan, windows, unmasked=unmasked_with_indices, **options).run
 
 
 def _extreme_pool(

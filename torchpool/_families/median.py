@@ -67,7 +67,7 @@ median_pool_with_taps.when_differentiated(_record)
 median_pool.when_differentiated(lambda input, mask, windows: _record(input, mask, windows)[0])
 
 
-def _with_indices(input: Tensor, mask: Tensor | None, windows: Windows) -> Tensor | Pair:
+def _with_indices(input: Tensor, mask: Tensor | None, windows: Windows) -> Pair:
     values, winners = median_pool_with_taps(input, mask, windows)
     return values, taps.taps_to_indices(winners, windows.lengths(input.shape), windows)
 
@@ -96,8 +96,10 @@ def median_poolNd(
     """
     plan = plan_for(input, rank, layout, out_layout)
     windows = sliding(plan, kernel_size, stride, padding, dilation, ceil_mode)
-    reduce = _with_indices if flag("return_indices", return_indices) else median_pool
-    return Pooling(reduce, plan, windows, padding_mode=padding_mode).run
+    if flag("return_indices", return_indices):
+        return Pooling(_with_indices, plan, windows, padding_mode=padding_mode).run
+    unmasked = median_pool.given(None, windows)
+    return Pooling(median_pool, plan, windows, padding_mode=padding_mode, unmasked=unmasked).run
 
 
 class MedianPool(Selecting):
