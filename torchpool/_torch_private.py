@@ -5,6 +5,7 @@ Each is looked up when a feature needs it, so a rename breaks that feature and n
 """
 
 import functools
+import inspect
 import sys
 import traceback
 from collections.abc import Callable, Iterable
@@ -93,7 +94,11 @@ def is_function_mode_watching() -> bool:
 def is_checkpointing() -> bool:
     """Whether a non-reentrant checkpoint counts what autograd saves, in its first run or later."""
     hooks = torch._C._autograd._top_saved_tensors_default_hooks(False)
-    return hooks is not None and getattr(hooks[0], "__module__", None) == "torch.utils.checkpoint"
+    if hooks is None:
+        return False
+    from torch.utils import checkpoint
+
+    return getattr(inspect.unwrap(hooks[0]), "__globals__", None) is vars(checkpoint)
 
 
 @_needed_for("masks")
