@@ -1,5 +1,6 @@
 """The command line."""
 
+import atexit
 import builtins
 import os
 import pkgutil
@@ -11,9 +12,10 @@ from types import ModuleType
 from torchpool._adopt import launcher
 
 USAGE = """\
-usage: python -m torchpool                       show the build, then check and time it
-       python -m torchpool run SCRIPT [ARGS]     run a program under torchpool.enable()
-       python -m torchpool run -m MODULE [ARGS]"""
+usage: python -m torchpool                        show the build, then check and time it
+       python -m torchpool profile SCRIPT [ARGS]  run a program, and report what it would gain
+       python -m torchpool run SCRIPT [ARGS]      run a program under torchpool.enable()
+In place of SCRIPT, -m MODULE runs a module."""
 
 
 def run_module(name: str, *, is_found_in_argv: bool = False) -> None:
@@ -42,9 +44,25 @@ def run_script(script: str, main: ModuleType) -> None:
     exec(source.source_to_code(source.get_data(path), path), vars(main))
 
 
-def start() -> ModuleType:
-    """Turns the switch on, and gives the program a `__main__` of its own."""
-    launcher.enable_with_torch()
+def begin(command: str) -> None:
+    from torchpool._adopt import profile, switch
+
+    if command == "run":
+        switch.enable()
+    else:
+        atexit.unregister(report_no_torch)
+        profile.profile_until_exit()
+
+
+def report_no_torch() -> None:
+    print("No call reached the pooling of torch, which was not imported.", file=sys.stderr)
+
+
+def start(command: str) -> ModuleType:
+    """Has the command begin with torch's import, and gives the program its own `__main__`."""
+    if command == "profile":
+        atexit.register(report_no_torch)
+    launcher.with_torch(lambda: begin(command))
     main = sys.modules["__main__"] = ModuleType("__main__")
     vars(main).update(__builtins__=builtins, __annotations__={})
     return main
@@ -56,14 +74,14 @@ def main() -> None:
             from torchpool._self_check import self_check
 
             sys.exit(0 if self_check() else 1)
-        case ["run", "-m", module, *arguments]:
+        case ["run" | "profile" as command, "-m", module, *arguments]:
             sys.argv[:] = "-m", *arguments
-            start()
+            start(command)
             run_module(module)
-        case ["run", script, *arguments] if not script.startswith("-"):
+        case ["run" | "profile" as command, script, *arguments] if not script.startswith("-"):
             sys.argv[:] = script, *arguments
-            run_script(script, start())
-        case ["-h" | "--help"] | ["run", "-h" | "--help"]:
+            run_script(script, start(command))
+        case ["-h" | "--help"] | ["run" | "profile", "-h" | "--help"]:
             print(USAGE)
         case _:
             print(USAGE, file=sys.stderr)

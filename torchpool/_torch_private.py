@@ -67,6 +67,52 @@ def torch_function_disabled() -> AbstractContextManager[None]:
     return torch._C.DisableTorchFunction()
 
 
+@_needed_for("profile")
+def never_compiled(function: Callable[P, R]) -> Callable[P, R]:
+    """Nor is what it calls. torch.compiler.disable would import Dynamo, which takes seconds."""
+    frames: Any = torch._C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    return function
+
+
+def place_in_users_source() -> str:
+    """The innermost line outside Python and its installed packages, or else outside torch."""
+    installed = None
+    for frame, line in traceback.walk_stack(None):
+        # The code that torch.fx generates belongs to no module.
+        package = frame.f_globals.get("__name__", "torch").partition(".")[0]
+        if package not in ("torch", "torchpool") and package not in sys.stdlib_module_names:
+            place = f"{frame.f_code.co_filename}:{line}"
+            if "site-packages" not in place and "dist-packages" not in place:
+                return place
+            installed = installed or place
+    return installed or "unknown"
+
+
+@_needed_for("profile")
+def watch_compiled_code() -> Callable[[], bool]:
+    """Returns what ends the watch, and says whether any code from torch.compile has run."""
+    set_hook: Any = torch._C._dynamo.eval_frame.set_guard_complete_hook
+    has_hit = False
+
+    def graphs() -> int:
+        utils = sys.modules.get("torch._dynamo.utils")
+        return utils.counters["stats"]["unique_graphs"] if utils else 0
+
+    def on_lookup(is_hit: bool) -> bool:
+        nonlocal has_hit
+        has_hit |= is_hit
+        return previous(is_hit) if previous else is_hit
+
+    def end() -> bool:
+        set_hook(previous)
+        return has_hit or graphs() > graphs_before  # A first call looks nothing up.
+
+    graphs_before, previous = graphs(), set_hook(on_lookup)
+    return end
+
+
 @_needed_for("fuse")
 def has_hooks_or_is_compiled(layer: nn.Module) -> bool:
     shared = nn.modules.module

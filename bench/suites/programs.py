@@ -1,6 +1,7 @@
 """Whole programs as they are, under `enable`, and under `enable` after `fuse`."""
 
 import copy
+import warnings
 import weakref
 from collections.abc import Iterator
 from functools import partial
@@ -61,6 +62,7 @@ def _sides(program: Program, layout: str, device: str) -> Sides:
         stock.to(device)
         if layout == CHANNELS_LAST and x.dim() in FORMATS:
             stock.to(memory_format=FORMATS[x.dim()])
+        warnings.filterwarnings("ignore", "fuse: found no ReLU")  # Those networks count too.
         forwards |= {"enable": copy.deepcopy(stock), "fuse": torchpool.fuse(copy.deepcopy(stock))}
     else:
         x.requires_grad_(program.has_backward)

@@ -1,7 +1,9 @@
 """`python -m torchpool`, alone and in front of a program."""
 
 import os
+import re
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -46,6 +48,17 @@ if __name__ == "__main__":
         print(workers.map(pools_on_our_kernels, [0]))
 """
 
+PROFILED = """\
+import os, signal, sys, threading
+signal.signal(2, signal.default_int_handler)  # A shell's background job ignores Ctrl-C.
+os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = "1"
+import torch, torchpool
+print(torch.get_num_threads(), torchpool.is_enabled())
+torch.max_pool1d(torch.ones(1, 4, requires_grad=True), 2).sum().backward()
+after_main = lambda: threading.main_thread().join() or torch.max_pool1d(torch.ones(1, 4), 2)
+threading.Thread(target=after_main).start()
+"""
+
 TRAINING = """
 import copy, torch, torch.distributed as dist, torchpool
 from torch import nn
@@ -81,14 +94,31 @@ def python(*arguments, folder):
         pytest.param("app", marks=pytest.mark.slow),
     ],
 )
-def test_run_starts_a_program_as_python_does(start, tmp_path):
+def test_a_program_starts_as_under_python(start, tmp_path):
     (tmp_path / "app").mkdir()
     for name in ("tool.py", "__main__.py"):
         (tmp_path / "app" / name).write_text(PROGRAM)
     arguments = [*start.split(), "--help", "-m", "two words"]
     expected = python(*arguments, folder=tmp_path)
     assert python("-m", "torchpool", "run", *arguments, folder=tmp_path) == expected
+    *outcome, report = python("-m", "torchpool", "profile", *arguments, folder=tmp_path)
+    assert outcome == [7, expected[1]] and report.startswith("No call reached")
     assert expected[0] == 7
+
+
+@pytest.mark.parametrize(
+    ("ending", "status"), [("sys.exit(3)", 3), ("signal.raise_signal(2)", -signal.SIGINT)]
+)
+def test_profile_reports_however_the_program_ends(ending, status, tmp_path):
+    (tmp_path / "train.py").write_text(PROFILED + ending)
+    *outcome, errors = python("-m", "torchpool", "profile", "train.py", folder=tmp_path)
+    assert outcome == [status, "1 False\n"], errors
+    found = re.findall(r"^(train\.py:\d) +(\d) +(\d) .* \S+x  (\w+)", errors, re.M)
+    assert sorted(found) == [
+        ("train.py:6", "1", "1", "max_pool1d"),
+        ("train.py:7", "1", "0", "max_pool1d"),
+    ]
+    assert "No call" not in errors and errors.splitlines()[-1].startswith("Expected speed-up")
 
 
 @pytest.mark.parametrize(
@@ -130,7 +160,7 @@ def test_ddp_under_torchrun(tmp_path, monkeypatch):
     assert status == 0, errors
 
 
-@pytest.mark.parametrize("arguments", ["run", "run -m", "run -x script.py", "walk"])
+@pytest.mark.parametrize("arguments", ["run", "run -m", "run -x script.py", "profile", "walk"])
 def test_a_wrong_command_gets_the_usage(arguments, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["torchpool", *arguments.split()])
     with pytest.raises(SystemExit, match="2"):

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import warnings
 from functools import partial, wraps
 from itertools import product
 
@@ -20,6 +21,9 @@ from torch.utils.flop_counter import FlopCounterMode
 import torchpool
 import torchpool.functional as P
 from torchpool._adopt.pool_first import pool_first
+
+# Many of these models have no pair on purpose.
+pytestmark = pytest.mark.filterwarnings("ignore:fuse. found no ReLU")
 
 RELUS = [nn.ReLU(), nn.ReLU(inplace=True)]
 # Swapped, these would send the gradient of a tie, or of a NaN, somewhere else.
@@ -554,6 +558,26 @@ def test_a_fused_graph_can_be_recorded(record, x):
     for name in ("layers", "functions"):
         model = fx.symbolic_trace(Calls(GRAPHS[name]))
         assert_same(record(fused(model), x)(x), model(x))
+
+
+def test_a_model_without_a_pair_gets_a_warning_that_says_what_would_help():
+    with pytest.warns(UserWarning, match="found no ReLU .* No other activation or pooling"):
+        torchpool.fuse(block(nn.GELU(), nn.MaxPool2d(2)))
+    with pytest.warns(UserWarning, match="No other activation or pooling"):
+        torchpool.fuse(fx.symbolic_trace(Calls(used_twice)))
+    with pytest.warns(UserWarning, match=r"forward of Calls.*torch\.fx\.symbolic_trace") as caught:
+        torchpool.fuse(Calls(GRAPHS["layers"]))
+    assert [warning.filename for warning in caught] == [__file__]
+
+
+def test_a_pair_gets_no_warning_even_if_it_was_fused_before():
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        for model in (
+            block(nn.ReLU(), nn.MaxPool2d(2)),
+            fx.symbolic_trace(Calls(GRAPHS["layers"])),
+        ):
+            torchpool.fuse(torchpool.fuse(model))
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")

@@ -19,6 +19,8 @@ import torchpool.functional as P
 from torchpool._adopt import pool_first
 from torchpool._adopt.switch import routed
 
+pytestmark = pytest.mark.filterwarnings("ignore:fuse. found no ReLU")
+
 CASES = 300
 
 

@@ -1,6 +1,7 @@
 """What `profile` reports. Where a test needs times, it sets the clock."""
 
 import gc
+import os
 import re
 import sys
 import threading
@@ -11,7 +12,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from support import channels_last
-from support.switching import assert_same, kernels_reached
+from support.switching import assert_same, kernels_reached, saved_bytes
 from torch import nn
 from torch.autograd.graph import saved_tensors_hooks
 from torch.utils.checkpoint import checkpoint
@@ -28,30 +29,56 @@ def short_repeats(monkeypatch):
 
 
 def rows(report):
-    """The cells of each row, by its first."""
+    """The cells of each row: place, calls, backward passes, any times, and what was pooled."""
     lines = str(report).partition("\n\n")[0].splitlines()[1:]
-    return {(cells := re.split(r" {2,}", line))[0]: cells[1:] for line in lines}
+    return [re.split(r" {2,}", line) for line in lines]
 
 
-def test_a_row_for_each_distinct_call(device):
+def place(function, lines_below=0):
+    path = function.__code__.co_filename.removeprefix(os.getcwd() + os.sep)
+    return f"{path}:{function.__code__.co_firstlineno + lines_below}"
+
+
+@pytest.fixture
+def a_second_for_each_element(monkeypatch):
+    monkeypatch.setattr(_profile, "time_pool", lambda _, x, __: Seconds(x.numel(), x.numel()))
+
+
+def test_a_row_for_each_place(device):
     x = torch.randn(2, 3, 8, 8, device=device)
 
     def program(x, *, function):
         for _ in range(3):
-            F.max_pool2d(x, 3, 2, 1)
+            nn.MaxPool2d(3, 2, 1)(x)
         F.avg_pool2d(channels_last(x).double().requires_grad_(), (2, 3)).sum().backward()
-        F.adaptive_avg_pool2d(x, 1), F.interpolate(x, size=3, mode="area")
+        F.adaptive_avg_pool2d(x, 1)
+        F.interpolate(x, size=3, mode="area")
         F.max_pool1d(x[0, :, ::2], function)
+        F.max_pool2d(x, 3, 2, 1)
 
-    table = rows(torchpool.profile(program, x, function=2))
-    assert {name: " ".join(cells[:5]) for name, cells in table.items()} == {
-        "max_pool2d(3, stride=2, padding=1)": "2x3x8x8 float32 channels-first forward 3",
-        "avg_pool2d(2x3)": "2x3x8x8 float64 channels-last forward+backward 1",
-        "adaptive_avg_pool2d(1)": "2x3x8x8 float32 channels-first forward 1",
-        "adaptive_avg_pool2d(3)": "2x3x8x8 float32 channels-first forward 1",
-        "max_pool1d(2)": "3x4x8 float32 strided forward 1",
+    table, usual = rows(torchpool.profile(program, x, function=2)), "float32 channels-first"
+    assert {cells[0]: (*cells[1:3], cells[-1]) for cells in table} == {
+        place(program, 2): ("3", "0", f"max_pool2d(3, stride=2, padding=1) of 2x3x8x8 ({usual})"),
+        place(program, 3): ("1", "1", "avg_pool2d(2x3) of 2x3x8x8 (float64 channels-last)"),
+        place(program, 4): ("1", "0", f"adaptive_avg_pool2d(1) of 2x3x8x8 ({usual})"),
+        place(program, 5): ("1", "0", f"adaptive_avg_pool2d(3) of 2x3x8x8 ({usual})"),
+        place(program, 6): ("1", "0", "max_pool1d(2) of 3x4x8 (float32 strided)"),
+        place(program, 7): ("1", "0", f"max_pool2d(3, stride=2, padding=1) of 2x3x8x8 ({usual})"),
     }
-    assert all(float(time) > 0 for cells in table.values() for time in cells[5:7])
+    assert all(float(time) > 0 for cells in table for time in cells[3:5])
+
+
+def test_the_place_is_in_an_installed_package_only_if_the_user_has_none():
+    library = {"__name__": "library", "F": F}
+    exec(compile("pool = lambda x: F.max_pool1d(x, 2)", "/site-packages/lib.py", "exec"), library)
+    graph, x = torch.fx.symbolic_trace(nn.MaxPool1d(2)), torch.ones(1, 2)
+
+    def program():
+        library["pool"](x), graph(x)
+        in_a_thread(x, library["pool"])
+
+    found = {cells[0]: cells[1] for cells in rows(torchpool.profile(program))}
+    assert found == {place(program, 1): "2", "/site-packages/lib.py:1": "1"}
 
 
 @pytest.mark.parametrize(
@@ -64,14 +91,104 @@ def test_a_row_for_each_distinct_call(device):
 )
 def test_why_torch_keeps_a_call(call, reason):
     report = torchpool.profile(call, torch.randn(2, 3, 8, 8))
-    assert [cells[-1] for cells in rows(report).values()] == [f"torch keeps it: {reason}"]
+    assert [cells[-1].partition("; ")[2] for cells in rows(report)] == [f"torch keeps it: {reason}"]
     assert str(report).endswith("1.00x")
 
 
-def test_calls_differ_by_their_input_too_and_the_dearest_comes_first(monkeypatch):
-    monkeypatch.setattr(_profile, "time_pool", lambda _, x, __: Seconds(x.numel(), 0.0))
-    report = torchpool.profile(lambda: [F.max_pool1d(torch.ones(n, 2), 2) for n in (4, 8, 6)])
-    assert re.findall(r"\dx2", str(report)) == ["8x2", "6x2", "4x2"]
+def test_the_costliest_place_comes_first_and_so_does_its_shape(a_second_for_each_element):
+    def program():
+        F.max_pool1d(torch.ones(20, 2), 2)
+        [F.max_pool1d(torch.ones(n, 1, 2), 2) for n in (4, 16, 8, 0)]
+        F.max_pool1d(torch.ones(24, 2), 2)
+
+    table = rows(torchpool.profile(program))
+    assert [cells[0] for cells in table] == [place(program, line) for line in (2, 3, 1)]
+    assert re.search("of 16x1x2, 8x1x2 and 2 more .*; torch keeps some: an empty", table[0][-1])
+
+
+@pytest.mark.parametrize("kernel", [lambda length: 2, lambda length: length], ids=["2", "whole"])
+def test_200_shapes_are_one_row_and_keep_few_inputs(kernel, a_second_for_each_element):
+    def program():
+        for length in lengths:
+            x = torch.ones(1, length, requires_grad=True)
+            F.max_pool1d(x, kernel(length)).sum().backward()
+            storages.append(weakref.ref(x.untyped_storage()))
+        del x
+        assert sum(storage() is not None for storage in storages) == 4
+
+    lengths, storages = range(16, 216), []
+    (cells,) = rows(torchpool.profile(program))
+    assert cells[1:4] == ["200", "200", f"{2 * sum(lengths) * 1e3:.3f}"]
+    assert "and 198 more" in cells[-1]
+
+
+@pytest.mark.parametrize("backwards", [0, 1, 2])
+def test_a_backward_pass_counts_only_if_it_ran(backwards, a_second_for_each_element):
+    def program(x):
+        for output in [F.max_pool1d(x, 2) for _ in range(2)][:backwards]:
+            output.sum().backward()
+
+    (cells,) = rows(torchpool.profile(program, torch.ones(1, 4, requires_grad=True)))
+    assert cells[1:4] == ["2", str(backwards), f"{(2 + backwards) * 4e3:.3f}"]
+
+
+@pytest.mark.parametrize(
+    ("layers", "shape"),
+    [
+        (
+            [nn.Conv2d(2, 4, 1), nn.ReLU(True), nn.MaxPool2d(2), nn.ReLU(), nn.MaxPool2d(3)],
+            [12, 12],
+        ),
+        ([nn.Conv1d(2, 4, 1), nn.ReLU(), nn.AdaptiveMaxPool1d(1)], [50]),
+        ([nn.Conv1d(2, 4, 1), nn.ReLU(), nn.MaxPool1d(2), nn.GELU(), nn.MaxPool1d(2)], [40]),
+        ([nn.Conv1d(2, 4, 1), nn.ReLU(), nn.AvgPool1d(2)], [40]),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:fuse. found no")
+def test_what_fuse_would_save_in_one_step(layers, shape):
+    def steps():
+        for _ in range(3):
+            model(x)  # A graph that is dropped,
+            losses.append(model(x).sum())  # and one that is kept after its backward pass.
+            losses[-1].backward()
+
+    model, x, losses = nn.Sequential(*layers), torch.randn(2, 2, *shape), []
+    promised = re.findall(r"fuse\(model\) would save up to (\S+) MB", str(torchpool.profile(steps)))
+    saving = saved_bytes(model, x) - saved_bytes(torchpool.fuse(model), x)
+    assert promised == ([f"{saving / 1e6:.3g}"] if saving else [])
+
+
+@pytest.mark.integration
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_it_says_when_compiled_code_ran():
+    def with_a_break(x):
+        for _ in range(2):
+            torch._dynamo.graph_break()  # In a loop, so the pooling runs as it is.
+            x = F.max_pool1d(x, 2)
+        return x
+
+    x = torch.ones(1, 4)
+    hidden = torch.compile(lambda x: F.max_pool1d(x, 2), backend=lambda *_: lambda x: [x[:, :2]])
+    for _ in ("as it is compiled", "and afterwards"):
+        text = str(torchpool.profile(hidden, x))
+        assert "is hidden from this report" in text and not re.search(r"No call|1\.00x", text)
+    both = torchpool.profile(torch.compile(lambda x: with_a_break(x + 1), backend="eager"), x)
+    assert rows(both)[0][1] == "2" and "hidden" in str(both) and "noticeably" not in str(both)
+    assert "hidden" not in str(torchpool.profile(F.max_pool1d, x, 2))
+
+
+def test_a_programs_gain_is_also_given_without_its_start_up(monkeypatch):
+    clock, times = [0.0], iter([Seconds(2.0, 0.0), Seconds(1.0, 0.0)])
+    monkeypatch.setattr(_profile, "now", lambda device=None: clock[0])
+    monkeypatch.setattr(_profile, "time_pool", lambda *_: next(times))
+    observer = _profile._Observer()
+    clock[0] += 97
+    F.max_pool1d(torch.ones(1, 2), 2)
+    clock[0] += 1
+    observer.end()
+    text = str(observer.report(is_program=True))
+    assert "97000 ms of start-up, it would gain 1.50x" in text and text.endswith("1.01x")
+    assert "replace `profile` with `run`" in text and "noticeably" not in text
 
 
 def test_a_call_that_torch_cannot_repeat():
@@ -172,8 +289,8 @@ def test_it_does_nothing_but_run_the_call_once(is_enabled):
         assert_same(run(torchpool.profile), run(lambda step: step()))
 
 
-def in_a_thread(x):
-    thread = threading.Thread(target=F.max_pool2d, args=(x, 2))
+def in_a_thread(x, pool=lambda x: F.max_pool2d(x, 2)):
+    thread = threading.Thread(target=pool, args=(x,))
     thread.start(), thread.join()
 
 
@@ -195,8 +312,8 @@ def checkpointed(x):
     ],
 )
 def test_calls_are_found_wherever_they_are_made(program, count):
-    (cells,) = rows(torchpool.profile(program, torch.randn(2, 3, 4, 4))).values()
-    assert int(cells[4]) == count and cells[-1].endswith("x")
+    (cells,) = rows(torchpool.profile(program, torch.randn(2, 3, 4, 4)))
+    assert int(cells[1]) == count and cells[-2].endswith("x")
 
 
 @pytest.mark.parametrize("is_enabled", [False, True])
@@ -207,7 +324,7 @@ def test_a_result_that_is_changed_in_place(pool, is_enabled):
     model = nn.Sequential(nn.Conv1d(1, 2, 1), pool, nn.ReLU(inplace=True))
     with torchpool.enable() if is_enabled else nullcontext():
         report = torchpool.profile(lambda: model(torch.randn(2, 1, 8)).sum().backward())
-    assert [(row.forwards, row.backwards) for row in report._rows] == [(1, 1)]
+    assert [cells[1:3] for cells in rows(report)] == [["1", "1"]]
 
 
 def test_a_call_whose_error_is_caught_gets_no_row():
@@ -216,7 +333,8 @@ def test_a_call_whose_error_is_caught_gets_no_row():
             with suppress(RuntimeError):
                 F.max_pool2d(x, kernel)
 
-    assert list(rows(torchpool.profile(program, torch.ones(1, 4, 4)))) == ["max_pool2d(2)"]
+    (cells,) = rows(torchpool.profile(program, torch.ones(1, 4, 4)))
+    assert cells[1] == "1" and cells[-1].startswith("max_pool2d(2) of")
 
 
 def test_a_call_is_repeated_on_its_tensor_on_both_kernels(monkeypatch):

@@ -208,7 +208,8 @@ def test_a_scripted_layer_takes_a_mask(layer):
 @pytest.mark.parametrize("pool", [torchpool.nn.MaxPool1d(2), partial(P.max_pool1d, kernel_size=2)])
 def test_fuse_and_revert_do_not_lose_a_mask(pool):
     x, mask = torch.randn(2, 3, 8), torch.rand(2, 1, 8) < 0.4
-    graph = torchpool.fuse(torch.fx.symbolic_trace(Masked(pool)))
+    with pytest.warns(UserWarning, match="found no ReLU"):
+        graph = torchpool.fuse(torch.fx.symbolic_trace(Masked(pool)))
     assert_equal(graph(x, mask), Masked(pool)(x, mask))
     with pytest.raises(ValueError, match="cannot take its mask"):
         torchpool.revert(graph)

@@ -5,7 +5,7 @@ import operator
 import re
 import warnings
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import pairwise, starmap
 from typing import Any, TypeVar
 
 import torch
@@ -34,25 +34,43 @@ def fuse(model: Model) -> Model:
 
     Autograd then keeps no tensor of the larger size. It looks in every ``nn.Sequential`` and
     ``fx.GraphModule`` of ``model``, which it changes in place. Wherever the other order could be
-    told apart, as by a hook, the pair runs as written. ``revert`` undoes it.
+    told apart, as by a hook, the pair runs as written. ``revert`` undoes it. It warns if it finds
+    no pair.
 
     Returns:
         ``model``.
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"fuse: model must be a torch.nn.Module, got {type(model).__name__}")
-    if isinstance(model, torch.jit.ScriptModule):
-        warnings.warn("fuse: a TorchScript model cannot be fused, and is unchanged", stacklevel=2)
+    has_pair = False
     for module in model.modules():
         if isinstance(module, fx.GraphModule):
             if sum(_fuse_graph(module, graph) for graph in graphs_of(module)):
                 module.recompile()
-        elif isinstance(module, nn.Sequential) and not isinstance(module, _PoolsFirst):
-            layers = _layers(module)
-            if any(is_pair(first, second) for first, second in pairwise(layers)):
+            has_pair |= any(
+                node.target is pool_first for g in graphs_of(module) for node in g.nodes
+            )
+        elif isinstance(module, nn.Sequential) and any(starmap(is_pair, pairwise(_layers(module)))):
+            has_pair = True
+            if not isinstance(module, _PoolsFirst):
                 original: type = type(module)
                 module.__class__ = _fused_class(original)
+    if not has_pair:
+        warnings.warn(f"fuse: {_why_no_pair(model)}", stacklevel=2)
     return model
+
+
+def _why_no_pair(model: nn.Module) -> str:
+    if isinstance(model, torch.jit.ScriptModule):
+        return "a TorchScript model cannot be fused, and is unchanged"
+    problem = "found no ReLU that feeds only a max pooling, so the model is unchanged."
+    for module in model.modules():
+        if not type(module).__module__.startswith(("torch.", "torchpool.")):
+            return (
+                f"{problem} It cannot see into the forward of {type(module).__name__}. If a pair "
+                "is in there, use model = torchpool.fuse(torch.fx.symbolic_trace(model))"
+            )
+    return f"{problem} No other activation or pooling can be swapped; try torchpool.enable() alone"
 
 
 def unfuse(module: nn.Module) -> None:

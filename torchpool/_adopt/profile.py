@@ -1,82 +1,34 @@
-"""Finds out what `enable` would do for a call.
+"""Finds out what `enable` and `fuse` would do for a call or a whole program.
 
-The call runs once, and the time spent in pooling is taken out of its own. Each distinct pooling
-call is then repeated alone, on the tensor that it was given, on torch's kernels and on ours.
+It runs once, and the time spent in pooling is taken out of its own. One of each group of similar
+pooling calls is then repeated alone, on the tensor that it was given, on torch's kernels and ours.
 """
 
+import atexit
 import os
+import sys
 import threading
-from collections.abc import Callable, Hashable
-from contextlib import ExitStack
-from dataclasses import dataclass, field
+import weakref
+from collections.abc import Callable, Hashable, MutableMapping
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd.graph import Node
+from torch.utils.hooks import RemovableHandle
 
 from torchpool import _torch_private as torch_private
+from torchpool._adopt.report import Calls, Report
 from torchpool._adopt.switch import routed
 from torchpool._arguments.layout import is_channels_last
 from torchpool._extension import C
-from torchpool._timing import Seconds, now, table, time_pool
+from torchpool._timing import Seconds, now, time_pool
 
 _SECONDS_FOR_EACH_CALL = 0.01
-# A smaller gain is lost in the noise of most machines.
-_NOTICEABLE = 1.05
 
 # The process has one observer.
 _one_at_a_time = threading.RLock()
-
-
-@dataclass
-class _Row:
-    """A distinct call of one of torch's operators."""
-
-    labels: tuple[str, ...]
-    refusal: str | None
-    forwards: int = 0
-    backwards: int = 0
-    observed: float = 0.0  # Seconds, in all.
-    times: list[Seconds] = field(default_factory=list)  # Of one call: torch's, then ours.
-
-    def total(self, contestant: int) -> float:
-        if not self.times:
-            return self.observed
-        forward, backward = self.times[contestant]
-        return self.forwards * forward + self.backwards * backward
-
-    def cells(self) -> list[str]:
-        start = [*self.labels, str(self.forwards)]
-        if not self.times:
-            each = f"{self.observed / self.forwards * 1e3:.3f}"
-            return [*start, each, "", "", f"torch keeps it: {self.refusal}"]
-        stock, ours = map(sum, self.times)
-        return [*start, f"{stock * 1e3:.3f}", f"{ours * 1e3:.3f}", f"{stock / ours:.1f}x"]
-
-
-class Report:
-    """What `profile` found. Print it."""
-
-    def __init__(self, rows: list[_Row], seconds: float) -> None:
-        self._rows = sorted(rows, key=lambda row: -row.total(0))
-        rest = max(seconds - sum(row.observed for row in rows), 0.0)
-        stock, ours = (sum(row.total(contestant) for row in rows) for contestant in (0, 1))
-        self._seconds = rest + stock
-        self._share = stock / self._seconds if rows else 0.0
-        self._speedup = self._seconds / (rest + ours) if rows else 1.0
-
-    def __repr__(self) -> str:
-        heading = ["function", "shape", "type", "layout", "passes", "count"]
-        heading += ["torch, ms", "ours, ms", "speed-up"]
-        calls = table([heading, *(row.cells() for row in self._rows)], text_columns=5)
-        verdict = "" if self._speedup >= _NOTICEABLE else " It will not be noticeably faster."
-        return (
-            f"{calls if self._rows else 'No call reached the pooling of torch.'}\n\n"
-            f"Pooling is {self._share:.1%} of the call's {self._seconds * 1e3:.1f} ms.{verdict}\n"
-            f"Expected speed-up with torchpool.enable(): {self._speedup:.2f}x"
-        )
 
 
 def profile(function: Callable[..., object], /, *args: object, **kwargs: object) -> Report:
@@ -86,79 +38,114 @@ def profile(function: Callable[..., object], /, *args: object, **kwargs: object)
     later ones, which hides part of the gain, so profile one that has run before.
 
     Returns:
-        A report to print. It has a row for each distinct call of torch's pooling, with torch's
-        time and ours or the reason why torch keeps it. It ends with pooling's share of the whole
-        call and the expected speed-up.
+        A report to print. It has a row for each line of your source that reaches torch's pooling,
+        with torch's time and ours or the reason why torch keeps it. It ends with pooling's share
+        of the whole call, the memory that ``fuse`` would save, and the expected speed-up.
     """
     if not callable(function):
         raise TypeError(f"profile: function must be callable, got {type(function).__name__}")
-    with _one_at_a_time, ExitStack() as cleanup:
-        observer = _Observer(cleanup)
-        cleanup.callback(C.set_observer, C.set_observer(observer))
-        start = now()
-        function(*args, **kwargs)
-        seconds = now() - start
-    for key, repeat in observer.repeats.items():
-        row = observer.rows[key]
+    with _one_at_a_time:
+        observer = _Observer()
         try:
-            row.times = repeat()
-        except RuntimeError as error:  # As from torch's unpooling in deterministic mode.
-            row.refusal = f"it could not be repeated ({str(error).partition(',')[0]})"
-    return Report(list(observer.rows.values()), seconds)
+            function(*args, **kwargs)
+        finally:
+            observer.end()
+    return observer.report(is_program=False)
+
+
+def profile_until_exit() -> None:
+    """For a whole program, whose threads and exit handlers may outlast its main module."""
+    # The first timing imports modules. At exit, that would make Python forget a Ctrl-C's status.
+    time_pool(torch.neg, torch.ones(1, requires_grad=True), 0)
+    observer = _Observer()
+
+    @atexit.register
+    def print_report() -> None:
+        if os.getpid() == observer.process:
+            observer.end()
+            print(f"\n{observer.report(is_program=True)}", file=sys.stderr)
 
 
 class _Observer:
-    """Counts and times the calls that csrc/switch/switch.cpp tells it of."""
+    """Counts and times the calls that csrc/switch/switch.cpp tells it of, from now until `end`."""
 
-    def __init__(self, cleanup: ExitStack) -> None:
-        self.rows: dict[Hashable, _Row] = {}
-        self.repeats: dict[Hashable, Callable[[], list[Seconds]]] = {}
-        self._cleanup = cleanup
-        self._spent = 0.0
-        self._process = os.getpid()
+    def __init__(self) -> None:
+        self.process, self._folder = os.getpid(), os.getcwd() + os.sep
+        self._groups: dict[Hashable, Calls] = {}
+        self._repeats: dict[Hashable, Callable[[], list[Seconds]]] = {}
+        self._handles: MutableMapping[object, list[RemovableHandle]] = weakref.WeakKeyDictionary()
+        self._fusable = self._most_fusable = 0  # Bytes, in the graphs that await a backward pass.
+        self._spent = self._start_up = 0.0
+        torch_private.never_compiled(_Observer.__call__)
+        self._has_compiled_code_run = torch_private.watch_compiled_code()
+        self._previous, self._began = C.set_observer(self), now()
+
+    def end(self) -> None:
+        C.set_observer(self._previous)
+        self._seconds, self._is_compiled = now() - self._began, self._has_compiled_code_run()
+        for handles in list(self._handles.values()):
+            for handle in handles:
+                handle.remove()
+
+    def report(self, *, is_program: bool) -> Report:
+        for key, repeat in self._repeats.items():
+            calls = self._groups[key]
+            try:
+                calls.times = repeat()
+            except RuntimeError as error:  # As from torch's unpooling in deterministic mode.
+                calls.refusal = f"it could not be repeated ({str(error).partition(',')[0]})"
+        groups, start_up = list(self._groups.values()), self._start_up if is_program else None
+        return Report(groups, self._seconds, start_up, self._most_fusable, self._is_compiled)
 
     def __call__(
         self, name: str, arguments: list[Any], refusal: str | None
     ) -> Callable[[Tensor], None]:
-        if os.getpid() != self._process:  # A forked worker, in which `profile` never returns.
+        if os.getpid() != self.process:  # A forked worker, in which `profile` never returns.
             C.set_observer(None)
-            self.repeats.clear()
+            self._repeats.clear()
             return lambda output: None
+        self._start_up = self._start_up or now() - self._began
         with torch_private.torch_function_disabled():
             stop = self._start(arguments[0].device)
 
+        @torch_private.never_compiled
         def finish(output: Tensor) -> None:
             """A call that raises does not come here, and gets no row."""
             with torch_private.torch_function_disabled():
-                row = self._row(name.removeprefix("aten::"), arguments, refusal)
-                self._watch_backward(row, arguments[0], output)
-            row.forwards += 1
-            stop(row)
+                calls = self._count(name.removeprefix("aten::"), arguments, refusal)
+                self._watch_backward(calls, name, arguments[0], output)
+            stop(calls)
 
         return finish
 
-    def _row(self, name: str, arguments: list[Any], refusal: str | None) -> _Row:
-        input = arguments[0]
+    def _count(self, name: str, arguments: list[Any], refusal: str | None) -> Calls:
+        input, place = (
+            arguments[0],
+            torch_private.place_in_users_source().removeprefix(self._folder),
+        )
         with_grad = input.requires_grad and torch.is_grad_enabled()
-        labels = _labels(name, arguments, with_grad)
-        key = labels, input.device, refusal, () if refusal else input.stride()
-        if not refusal and key not in self.repeats:
+        function, shape, kind = _labels(name, arguments)
+        key = place, name, kind, input.device, with_grad, refusal, *map(_roughly, arguments)
+        calls = self._groups.setdefault(key, Calls(place, kind, refusal, input.numel()))
+        if not refusal and key not in self._repeats:
             kept = [a.detach() if isinstance(a, Tensor) else a for a in arguments]
-            self.repeats[key] = partial(_repeat, name, kept, with_grad)
-        return self.rows.setdefault(key, _Row(labels, refusal))
+            self._repeats[key] = partial(_repeat, name, kept, with_grad)
+        calls.functions[function] = calls.shapes[shape] = None
+        calls.count(0, input.numel())
+        return calls
 
-    def _start(self, device: torch.device) -> Callable[[_Row], None]:
+    def _start(self, device: torch.device) -> Callable[[Calls], None]:
         """A checkpoint can pool again inside a backward pass, which must not count twice."""
         start, spent = now(device), self._spent
 
-        def stop(row: _Row) -> None:
+        def stop(calls: Calls) -> None:
             seconds = max(now(device) - start - (self._spent - spent), 0.0)
-            row.observed += seconds
+            calls.observed += seconds
             self._spent += seconds
 
         return stop
 
-    def _watch_backward(self, row: _Row, input: Tensor, output: Tensor) -> None:
+    def _watch_backward(self, calls: Calls, name: str, input: Tensor, output: Tensor) -> None:
         """One call can record several nodes. If `output` is a view that is changed in place, the
         first of them never runs, so each is timed alone and the last counts the pass.
         """
@@ -167,22 +154,54 @@ class _Observer:
         while node is not None and node is not input.grad_fn and node.next_functions:
             nodes.append(node)
             node = node.next_functions[0][0]
-        device = input.device
-        stops: list[Callable[[_Row], None]] = []
+        if not nodes:
+            return
+        device, elements = input.device, input.numel()
+        stops: list[Callable[[Calls], None]] = []
 
+        @torch_private.never_compiled
         def before(*_: object) -> None:
             stops.append(self._start(device))
 
+        @torch_private.never_compiled
         def after(is_last: bool, *_: object) -> None:
-            row.backwards += is_last
-            stops.pop()(row)
+            if is_last:
+                calls.count(1, elements)
+                release()
+            stops.pop()(calls)
 
-        for node in nodes:
-            self._cleanup.callback(node.register_prehook(before).remove)
-            self._cleanup.callback(node.register_hook(partial(after, node is nodes[-1])).remove)
+        # `before` lives as long as the graph does, and so does what is tied to it here.
+        handles = self._handles[before] = [node.register_prehook(before) for node in nodes]
+        handles += [node.register_hook(partial(after, node is nodes[-1])) for node in nodes]
+        saving = 0 if calls.refusal else _saving_of_fuse(name, input, output)
+        release = weakref.finalize(before, self._hold, -saving)
+        self._hold(saving)
+
+    def _hold(self, saving: int) -> None:
+        self._fusable += saving
+        self._most_fusable = max(self._most_fusable, self._fusable)
 
 
-def _labels(name: str, arguments: list[Any], with_grad: bool) -> tuple[str, ...]:
+def _saving_of_fuse(name: str, input: Tensor, output: Tensor) -> int:
+    """In bytes, if nothing else keeps the ReLU's result."""
+    maker = input.grad_fn
+    if maker and maker.name() == "UnsqueezeBackward0":  # As torch's 1d pooling calls the 2d one.
+        maker = maker.next_functions[0][0]
+    is_pair = maker and maker.name() == "ReluBackward0" and "max_pool" in name
+    if not is_pair or "with_indices" in name or torch_private.is_checkpointing():
+        return 0
+    # A sliding window's int64 index also becomes one byte.
+    return input.nbytes + (0 if "adaptive" in name else 7 * output.numel())
+
+
+def _roughly(argument: object) -> Hashable:
+    """Large sizes count only to a factor of two, since options may follow the input's shape."""
+    if isinstance(argument, list):
+        return tuple(n if n < 16 else 1 << n.bit_length() for n in argument)
+    return argument.numel().bit_length() if isinstance(argument, Tensor) else argument
+
+
+def _labels(name: str, arguments: list[Any]) -> tuple[str, str, str]:
     input = arguments[0]
     parameters = torch_private.schema_of(getattr(torch.ops.aten, name).default).arguments
     options = [
@@ -190,15 +209,15 @@ def _labels(name: str, arguments: list[Any], with_grad: bool) -> tuple[str, ...]
         for parameter, value in zip(parameters, arguments, strict=True)
         if not isinstance(value, Tensor) and _brief(value) != _brief(parameter.default_value)
     ]
+    shape = "several shapes" if input.is_nested else "x".join(map(str, input.shape))
     if input.is_nested or input.layout != torch.strided:
-        shape, layout = "", "nested" if input.is_nested else str(input.layout)
+        layout = "nested" if input.is_nested else str(input.layout)
     else:
-        shape, rank = "x".join(map(str, input.shape)), int(name[name.index("pool") + 4])
+        rank = int(name[name.index("pool") + 4])
         other = "channels-last" if is_channels_last(input, rank) else "strided"
         layout = "channels-first" if input.is_contiguous() else other
     dtype = str(input.dtype).removeprefix("torch.")
-    passes = "forward+backward" if with_grad else "forward"
-    return f"{name.lstrip('_')}({', '.join(options)})", shape, dtype, layout, passes
+    return f"{name.lstrip('_')}({', '.join(options)})", shape, f"{dtype} {layout}"
 
 
 def _brief(value: object) -> str:
