@@ -214,10 +214,10 @@ def replacements(results: Sequence[Result]) -> str:
     return f"{table}\n\nOf these {len(aimed)} figures, {misses or 'none'} missed the aim."
 
 
-def median_filters(results: Sequence[Result]) -> str:
-    columns = [("OpenCV", {}, _milliseconds), ("ours", {}, partial(_speedup, "ours"))]
-    row_labels = {"name": "filter", "shape": "input", "dtype": "type"}
-    return _grid(select(results, group="OpenCV"), row_labels, columns)
+def library_filters(results: Sequence[Result]) -> str:
+    columns = [("its time", {}, _milliseconds), ("ours", {}, partial(_speedup, "ours"))]
+    row_labels = {"group": "library", "name": "filter", "shape": "input", "dtype": "type"}
+    return _grid([r for r in results if r.labels.group not in recipes.TARGETS], row_labels, columns)
 
 
 TABLES_OF_SUITES = {
@@ -228,7 +228,7 @@ TABLES_OF_SUITES = {
     "cliffs": (cliff_counts,),
     "compiled": (compiled_models,),
     "onnx": (exported_models,),
-    "recipes": (replacements, median_filters),
+    "recipes": (replacements, library_filters),
 }
 
 

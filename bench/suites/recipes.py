@@ -5,11 +5,13 @@ from functools import partial
 from itertools import product
 from typing import NamedTuple
 
+import numpy
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 import torchpool.functional as P
+from bench.filters import Filter, filters
 from bench.problem import Pool, bind, in_layout
 from bench.results import CHANNELS_FIRST, FORWARD, LAYOUTS, PASSES, Labels, shape_label
 from bench.runner import Case, Options, Sides, Suite
@@ -174,14 +176,12 @@ def _exported(pair: Pair) -> Sides:
     return exported_sides({"recipe": _Layer(pair.recipe), "ours": _Layer(pair.ours)}, pair.inputs)
 
 
-def _median_filter(kernel: int, image: Tensor) -> Sides:
-    import cv2
-
-    cv2.setNumThreads(torch.get_num_threads())
-    recipe = partial(cv2.medianBlur, image[0, 0].numpy(), kernel)
-    ours = partial(P.median_pool2d, image, kernel, 1, "same", padding_mode="replicate")
-    torch.testing.assert_close(ours()[0, 0].numpy(), recipe())
-    return Sides({"recipe": timer(recipe), "ours": timer(ours)})
+def _beside_a_library(row: Filter) -> Sides:
+    theirs, ours = row.prepare(row.input), partial(row.ours, row.input)
+    result = ours().flatten()
+    expected = torch.tensor(numpy.asarray(theirs())).flatten()[-len(result) :]  # pandas pads.
+    torch.testing.assert_close(result, expected, rtol=1e-4, atol=1e-4)
+    return Sides({"recipe": timer(theirs), "ours": timer(ours)})
 
 
 def _labels(name: str, way: str, x: Tensor, layout: str, passes: str) -> Labels:
@@ -195,12 +195,9 @@ def _cases_on_the_cpu(pairs: list[Pair]) -> Iterator[Case]:
     for pair in (*pairs, network):
         labels = _labels(pair.name, "ONNX Runtime", pair.inputs[0], CHANNELS_FIRST, FORWARD)
         yield Case(labels, partial(_exported, pair))
-    # OpenCV takes larger windows only for bytes.
-    for dtype, kernels in {torch.uint8: (3, 5, 15), torch.float32: (3, 5)}.items():
-        image = torch.randint(256, (1, 1, 1024, 1024)).to(dtype)
-        for k in kernels:
-            labels = _labels(f"{k}x{k} median", "OpenCV", image, CHANNELS_FIRST, FORWARD)
-            yield Case(labels, partial(_median_filter, k, image))
+    for row in filters():
+        labels = _labels(row.name, row.library, row.input, CHANNELS_FIRST, FORWARD)
+        yield Case(labels, partial(_beside_a_library, row))
 
 
 def _cases(options: Options) -> Iterator[Case]:
