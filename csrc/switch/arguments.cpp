@@ -123,6 +123,12 @@ bool follows_format(const Operator& op, const Tensor& input) {
   return op.rank == 2 || op.family == Family::Max || is_mean(op);
 }
 
+// On a GPU, the gradient of an adaptive average stays contiguous if that is channels-last too.
+bool prefers_contiguous(const Operator& op, const Tensor& input) {
+  return op.family == Family::AdaptiveAverage && input.is_cuda() &&
+         (input.size(1) == 1 || input.size(-2) * input.size(-1) == 1);
+}
+
 // For having no deterministic kernel.
 bool torch_may_refuse(const Operator& op) {
   return (op.role == Role::Backward || op.family == Family::Unpool) &&
@@ -157,7 +163,7 @@ Refusal read(const Operator& op, Arguments arguments, Pooling& p) {
   p.is_mean = is_mean(op);
   p.input_channels_last = is_batched && !is_contiguous;
   p.output_channels_last = p.input_channels_last && follows_format(op, given);
-  p.gradient_channels_last = p.output_channels_last && !p.is_mean;
+  p.gradient_channels_last = p.output_channels_last && !p.is_mean && !prefers_contiguous(op, input);
   if (p.is_mean && !is_read_in_place(input, p)) return "torch's mean needs no copy of this view";
   // What torch makes of a lone volume in some other order depends on its release and the device.
   const bool is_odd_volume = op.rank == 3 && !is_batched &&

@@ -90,6 +90,7 @@ def views(rank, device):
         "unbatched": x[0],
         "batch_of_one": last[0][None],
         "one_channel": channels_last(x[:, :1]),
+        "one_channel_slice": last[:, 1:2],
         "channel_slice": x[:, 1:3],
         "channels_last_slice": last[:, 1:3],
         "expanded": x[:1].expand(x.shape),
@@ -243,7 +244,10 @@ def test_what_torch_gets_wrong_is_right():
 @pytest.mark.parametrize("rank", RANKS)
 @pytest.mark.parametrize("view", ["contiguous", "odd_unbatched"])
 def test_deterministic_mode_accepts_every_gradient(rank, name, view, device):
-    call = partial(with_sound_gradient, calls(rank)[name], views(rank, device)[view])
+    pool = calls(rank)[name]
+    if (rank, name) == (3, "max_indices"):  # On a GPU, F would not call the operator in this mode.
+        pool = partial(torch.ops.aten.max_pool3d_with_indices, kernel_size=2, stride=1, dilation=2)
+    call = partial(with_sound_gradient, pool, views(rank, device)[view])
     expected = call()
     torch.use_deterministic_algorithms(True)
     try:
