@@ -53,7 +53,8 @@ struct Masked : Op {
     if constexpr (Op::kTakesPresence) {
       return Op::term(loaded.values[lane], is_present);
     } else if constexpr (Op::kDivides) {
-      return {is_present ? Op::term(loaded.values, lane, column, row) : 0, !is_present};
+      return {is_present ? Op::term(loaded.values, lane, column, row) : identity<Int>().sum,
+              !is_present};
     } else {
       return is_present ? Op::term(loaded.values, lane, column, row) : identity<Int>();
     }

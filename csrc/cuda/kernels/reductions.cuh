@@ -124,10 +124,22 @@ struct Sum : Operands<In, Out, kTransposed, kHasTaps> {
   }
 };
 
+// In halves, because nvcc moves an __int128 to and from words only through the stack.
+struct WideSum {
+  uint64_t low;
+  int64_t high;
+
+  WideSum() = default;
+  TORCHPOOL_DEVICE WideSum(__int128 sum) : low(sum), high(sum >> 64) {}
+  TORCHPOOL_DEVICE operator __int128() const {
+    return static_cast<unsigned __int128>(high) << 64 | low;
+  }
+};
+
 // Wide enough that no sum overflows.
 template <class T>
 using AverageTotal = std::conditional_t<!std::is_integral_v<T>, Math<T>,
-                                        std::conditional_t<sizeof(T) < 4, int64_t, __int128>>;
+                                        std::conditional_t<sizeof(T) < 4, int64_t, WideSum>>;
 
 // It wraps if it does not fit.
 TORCHPOOL_DEVICE int64_t truncated_quotient(__int128 sum, int64_t count) {
