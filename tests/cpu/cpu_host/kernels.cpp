@@ -215,7 +215,7 @@ class Check {
     kKernels.statistic_pool(g_, dtype_, {Statistics::place_of<Variance>(), correction}, input.data,
                             mask_, first.data, second.data);
     expect_both("variance", [&](const Numbers& v) { return variance_and_mean(v, correction); });
-    if (windows_.size() > 1 || int64_t(windows_[0].real.size()) < g_.input_volume()) return;
+    if (!g_.is_global()) return;
 
     for (Number& value : x) value = std::isfinite(value) ? value : 1;
     fill(input, x);
