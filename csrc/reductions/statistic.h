@@ -1,6 +1,7 @@
 // What a statistic is: one struct, which both back ends run over any windows, with or without a
 // mask. It is a template over its lanes `L`, derives from Statistic, and has
 //
+//   Real                      that of L
 //   State                     a struct of L::V, all 0 for a window with nothing in it
 //   a constructor             from a Formula
 //   State of(count, x)        a window of one element; both are 0 if that is absent
