@@ -638,7 +638,7 @@ def test_stored_fused_models():
         (("F.leaky_relu_", (0.5,), {}), partial(F.leaky_relu, negative_slope=0.5)),
         (nn.ELU(), F.elu),
     ],
-    ids=str,
+    ids=["method", "operator", "function", "layer"],
 )
 def test_stored_graphs_hold_other_activations(activation, function, x):
     expected = F.max_pool2d(function(x), 2)
