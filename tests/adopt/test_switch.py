@@ -108,7 +108,9 @@ def views(rank, device):
 def test_every_memory_layout(rank, name, device):
     pool = calls(rank)[name]
     for view, x in views(rank, device).items():
-        is_odd = view.startswith("odd") or (view, name) == ("batch_of_one", "global_avg")
+        # torch's mean reads these two in place.
+        is_odd = name == "global_avg" and view in ("batch_of_one", "one_channel_slice")
+        is_odd |= view.startswith("odd")
         is_odd |= is_left_to_torch(name, device)
         for call in (partial(pool, x), partial(with_sound_gradient, pool, x)):
             (assert_same_outcome if is_odd else assert_served)(call)

@@ -128,6 +128,7 @@ def test_only_large_results_of_whole_lines_bypass_the_caches(select):
     assert not select("max", sliding([1000, 1000], 2, 2, **PIXELS | {"channels": 63})).streams
 
 
+@pytest.mark.toolchain
 def test_a_new_statistic_or_reduction_needs_no_change_to_any_engine():
     isa = torchpool.build_info()["cpu_isa"]
     # `reduce` refers to the kernels of gradients/, which decode taps.

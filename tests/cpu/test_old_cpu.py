@@ -21,7 +21,7 @@ print(torchpool.build_info()["cpu_isa"])
 """
 
 
-@pytest.mark.integration
+@pytest.mark.toolchain
 @pytest.mark.skipif(
     platform.machine() != "x86_64" or not shutil.which("qemu-x86_64"), reason="needs qemu-user"
 )

@@ -10,7 +10,7 @@ import pytest
 from cuda_host import Failure, adaptive, case, sliding
 
 pytestmark = [
-    pytest.mark.integration,
+    pytest.mark.toolchain,
     pytest.mark.skipif(sys.platform != "linux", reason="the harness needs Linux and g++"),
 ]
 

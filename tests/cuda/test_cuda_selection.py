@@ -8,7 +8,7 @@ import pytest
 from cuda_host import adaptive, case, sliding
 
 pytestmark = [
-    pytest.mark.integration,
+    pytest.mark.toolchain,
     pytest.mark.skipif(sys.platform != "linux", reason="the harness needs Linux and g++"),
 ]
 

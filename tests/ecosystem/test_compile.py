@@ -26,6 +26,7 @@ def fresh_compiler():
         yield
 
 
+@pytest.mark.slow
 def test_inductor_forward_and_backward(device):
     x = channels_last(distinct(2, 4, 6, 7, device=device))
     compiled = torch.compile(all_operations, fullgraph=True)

@@ -141,6 +141,7 @@ def test_ordinary_calls_through_inductor(rank):
     assert_close(compiled(x), run(x))
 
 
+@pytest.mark.slow
 def test_aot_inductor(tmp_path):
     def operations(x):
         return (

@@ -100,11 +100,12 @@ def test_cuda_can_be_turned_off(cuda, tmp_path):
 )
 def test_without_a_toolkit_the_build_says_why(cuda, tmp_path, capsys, spoil, reason):
     spoil(tmp_path)
+    home = cpp_extension.CUDA_HOME
     archs, why = cuda.configure()
     assert archs == []
     assert reason in why
     assert reason in capsys.readouterr().err
-    os.environ["TORCHPOOL_CUDA"] = "1"
+    os.environ["TORCHPOOL_CUDA"], cpp_extension.CUDA_HOME = "1", home
     with pytest.raises(SystemExit, match=reason):
         cuda.configure()
 
@@ -121,7 +122,7 @@ def checkout(tmp_path):
 # Makes empty files, and logs each start and end. _C waits for another extension.
 COMPILER = """#!/bin/sh
 [ "$1" = -MMD ] && echo "x: " > "$3" && echo "start $*" >> "$LOG"
-case "$*" in *python/module*) for _ in $(seq 60); do grep -q _cpu_ "$LOG" || sleep 1; done;; esac
+case "$*" in -MMD*csrc/python*) for _ in $(seq 60); do grep -q _cpu_ "$LOG" || sleep 1; done;; esac
 [ "$1" = -MMD ] && echo "end $*" >> "$LOG"
 case "$*" in *" -o "*) ;; *) exec g++ "$@";; esac
 while [ "$1" != -o ]; do shift; done
