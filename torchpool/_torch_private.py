@@ -76,12 +76,19 @@ def never_compiled(function: Callable[P, R]) -> Callable[P, R]:
     return function
 
 
+@_needed_for("profile")
+def import_for_gradients() -> None:
+    """What the first `autograd.grad` imports. Running one would also start a GPU's driver."""
+    import torch.fx.experimental.symbolic_shapes  # noqa: F401
+
+
 def place_in_users_source() -> str:
     """The innermost line outside Python and its installed packages, or else outside torch."""
     installed = None
     for frame, line in traceback.walk_stack(None):
         # The code that torch.fx generates belongs to no module.
-        package = frame.f_globals.get("__name__", "torch").partition(".")[0]
+        name = frame.f_globals.get("__package__") or frame.f_globals.get("__name__", "torch")
+        package = name.partition(".")[0]
         if package not in ("torch", "torchpool") and package not in sys.stdlib_module_names:
             place = f"{frame.f_code.co_filename}:{line}"
             if "site-packages" not in place and "dist-packages" not in place:

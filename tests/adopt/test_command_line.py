@@ -121,6 +121,19 @@ def test_profile_reports_however_the_program_ends(ending, status, tmp_path):
     assert "No call" not in errors and errors.splitlines()[-1].startswith("Expected speed-up")
 
 
+def test_profile_places_an_installed_tool_and_starts_no_backward_pass(tmp_path):
+    """Autograd's engine would start a GPU's driver before the program has chosen its devices."""
+    (folder := tmp_path / "site-packages").mkdir()
+    (folder / "tool.py").write_text(
+        "import torch\n"
+        "torch.max_pool1d(torch.ones(1, 2), 2)\n"
+        "print(torch.ones(1, requires_grad=True).neg().grad_fn._sequence_nr())\n"
+    )
+    status, nodes, errors = python("-m", "torchpool", "profile", "-m", "tool", folder=folder)
+    assert (status, nodes) == (0, "0\n"), errors
+    assert "\ntool.py:2 " in errors
+
+
 @pytest.mark.parametrize(
     ("first", "start", "inherits"), [("torch.nn", "fork", True), ("torchpool.nn", "spawn", False)]
 )

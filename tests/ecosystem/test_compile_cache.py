@@ -76,4 +76,5 @@ def test_the_keys_change_only_for_our_operators_and_keep_the_users(mode):
     ours = {**users, "torch.ops.torchpool": compile_cache.fingerprint()}
     with ThreadPoolExecutor(1) as thread:  # Inductor's settings are those of one thread.
         calls = [lambda x: torch.max_pool1d(x, 2), lambda x: P.max_pool1d(x, 2)]
-        assert list(thread.map(keys_when_compiling, calls)) == [[users], [ours]]
+        calls.append(lambda x: P.global_gem_pool1d(x))  # It has an operator of another kind.
+        assert list(thread.map(keys_when_compiling, calls)) == [[users], [ours], [ours]]

@@ -55,8 +55,8 @@ def profile(function: Callable[..., object], /, *args: object, **kwargs: object)
 
 def profile_until_exit() -> None:
     """For a whole program, whose threads and exit handlers may outlast its main module."""
-    # The first timing imports modules. At exit, that would make Python forget a Ctrl-C's status.
-    time_pool(torch.neg, torch.ones(1, requires_grad=True), 0)
+    # At exit, an import would make Python forget a Ctrl-C's status.
+    torch_private.import_for_gradients()
     observer = _Observer()
 
     @atexit.register

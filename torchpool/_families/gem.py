@@ -19,7 +19,7 @@ from torchpool._arguments import ArgumentError, WrongType, WrongValue, raise_if_
 from torchpool._arguments.layout import dense, plan_for
 from torchpool._arguments.values import exponent, flag, real
 from torchpool._arguments.windows import Windows, adaptive, are_static
-from torchpool._export import inductor, reroute
+from torchpool._export import compile_cache, inductor, reroute
 from torchpool._export.elements import present_or_zero, widened
 from torchpool._extension import C
 from torchpool._families.average import Average, avg_pool, avg_pool_transpose, present_counts
@@ -310,6 +310,7 @@ def _for_inductor(input: Tensor, p: float, eps: float, dim: int, rank: int) -> T
 
 _compiled.register_autograd(_backward, setup_context=_save)
 reroute.on_functionalization(_compiled, _for_inductor)
+compile_cache.watch(_compiled)
 
 # The function and the layer.
 
