@@ -15,7 +15,7 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "cuda: runs on a GPU")
     config.addinivalue_line("markers", "integration: tests PyTorch's machinery, not the kernels")
     config.addinivalue_line(
-        "markers", "toolchain: builds the kernels again, or runs them under emulation"
+        "markers", "toolchain: builds the kernels again, or emulates them"
     )
 
 
