@@ -14,9 +14,7 @@ settings.load_profile("seeded")
 def pytest_configure(config):
     config.addinivalue_line("markers", "cuda: runs on a GPU")
     config.addinivalue_line("markers", "integration: tests PyTorch's machinery, not the kernels")
-    config.addinivalue_line(
-        "markers", "toolchain: builds the kernels again, or emulates them"
-    )
+    config.addinivalue_line("markers", "toolchain: builds the kernels again, or emulates them")
 
 
 @pytest.hookimpl(tryfirst=True)  # Before -m selects.

@@ -68,12 +68,15 @@ def test_exactly_the_taps_of_a_window_are_accepted(rank):
                     unpool(values, indices, **options)
 
 
-@pytest.mark.parametrize("shape", [(1, 1, 300, 202), (2, 700, 6, 4)])
+@pytest.mark.parametrize(
+    "shape", [(1, 1, 300, 202), (2, 700, 6, 4), (1, 1, 1022, 1026), (1, 1, 6, 3 << 20)]
+)
 @pytest.mark.parametrize("arrange", [torch.clone, channels_last])
 def test_one_stray_index_among_many_is_found(shape, arrange):
+    """The last two lie on either side of the volume up to which the check works in float32."""
     values, indices = P.max_pool2d(arrange(torch.randn(shape)), 2, return_indices=True)
     P.max_unpool2d(values, indices, 2)
-    for _ in range(20):
+    for _ in range(20 if values.numel() < 10**5 else 2):
         spoiled, at = indices.clone(), tuple(torch.randint(n, ()) for n in indices.shape)
         spoiled[at] = (spoiled[at] + 2) % math.prod(shape[2:])
         with pytest.raises(ValueError, match="outside its own window"):
