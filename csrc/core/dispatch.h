@@ -21,6 +21,7 @@ template <class F>
 void with_integer_type(DType dtype, const F& f) {
   if (dtype == DType::UInt8) f(uint8_t{});
   if (dtype == DType::Int8) f(int8_t{});
+  if (dtype == DType::UInt16) f(uint16_t{});
   if (dtype == DType::Int16) f(int16_t{});
   if (dtype == DType::Int32) f(int32_t{});
   if (dtype == DType::Int64) f(int64_t{});

@@ -5,11 +5,17 @@
 #include <cstdint>
 
 #include "core/geometry.h"
-#include "core/padding.h"
 
 namespace torchpool {
 
-enum class DType { Float32, Float64, Float16, BFloat16, Bool, UInt8, Int8, Int16, Int32, Int64 };
+struct FractionalGeometry;  // core/fractional.h
+struct PadGeometry;         // core/padding.h
+
+// clang-format off
+enum class DType {
+  Float32, Float64, Float16, BFloat16, Bool, UInt8, Int8, UInt16, Int16, Int32, Int64
+};
+// clang-format on
 
 constexpr bool is_floating(DType dtype) {
   return dtype <= DType::BFloat16;
@@ -42,6 +48,28 @@ struct Mask {
   bool is_shared() const { return repeats > 1 || !has_channels; }
 };
 constexpr int64_t kMaxSharedMask = int64_t{1} << 30;
+
+// Which taps a sliding window has: those whose byte is not 0, of which there is at least one.
+struct Footprint {
+  const uint8_t* bytes = nullptr;  // In host memory, in the kernel's order. Null if it has all.
+
+  bool has(int64_t tap) const { return bytes == nullptr || bytes[tap] != 0; }
+};
+
+// Which of a window's real, present taps is its result. A NaN among them wins, and the last NaN
+// gives the tap. Of other equal values, such as 0 and -0, the first does.
+struct Quantile {
+  double q;
+  // A window with none gives 0 or, for the maximum (q = 1) and the minimum (q = 0) over a
+  // footprint, what it gives in max_pool: the value that loses to every other.
+  bool is_extremum = false;
+
+  // Its place among `count` values in ascending order.
+  template <class Int>
+  TORCHPOOL_HOST_DEVICE Int rank(Int count) const {
+    return static_cast<Int>(q * static_cast<double>(count - 1));
+  }
+};
 
 // Statistics of a floating type are kept in this one.
 constexpr DType statistic_dtype(DType dtype) {
@@ -95,8 +123,19 @@ class Kernels {
                                   void* output) const;
 
   // Any type, and sliding windows. `taps` may be null.
-  virtual void median_pool(const Geometry&, DType, const void* input, Mask, void* output,
-                           void* taps) const;
+  virtual void quantile_pool(const Geometry&, DType, Quantile, Footprint, const void* input, Mask,
+                             void* output, void* taps) const;
+  // Bool and integer types, and sliding windows. The smallest of the most frequent values, or 0.
+  virtual void mode_pool(const Geometry&, DType, Footprint, const void* input, Mask,
+                         void* output) const;
+
+  // Floating types. `samples`, of the input's type, place each volume's windows.
+  virtual void fractional_max_pool(const FractionalGeometry&, DType, const void* input,
+                                   const void* samples, void* output, int64_t* indices) const;
+  // Floating types. Adds each value at its index, in an order that never varies.
+  virtual void fractional_scatter(const FractionalGeometry&, DType, const void* values,
+                                  const int64_t* indices, void* output) const;
+
   // Floating types. `second` is null for a statistic with one result.
   virtual void statistic_pool(const Geometry&, DType, Formula, const void* input, Mask, void* first,
                               void* second) const;

@@ -38,6 +38,8 @@ void parallel_for(int64_t count, int64_t grain, Callback<int64_t, int64_t> work)
   if (call.error) std::rethrow_exception(call.error);
 }
 
+void check_interrupt() {}
+
 void* allocate(size_t bytes) {
   return c10::alloc_cpu(bytes);
 }

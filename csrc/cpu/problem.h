@@ -19,7 +19,7 @@ constexpr int64_t kPrefetchLeadBytes = 16 << 10;
 // A smaller result may still be in the cache when it is read.
 constexpr int64_t kLeastStreamedBytes = 12 << 20;
 
-constexpr int kDTypeBytes[] = {4, 8, 2, 2, 1, 1, 1, 2, 4, 8};
+constexpr int kDTypeBytes[] = {4, 8, 2, 2, 1, 1, 1, 2, 2, 4, 8};
 
 constexpr int bytes_of(DType dtype) {
   return kDTypeBytes[static_cast<int>(dtype)];

@@ -30,6 +30,9 @@ int thread_count();
 // Calls work(begin, end) on parts of [0, count) that have at least `grain` items.
 void parallel_for(int64_t count, int64_t grain, Callback<int64_t, int64_t> work);
 
+// Throws if the user has pressed Ctrl-C. Work that may take long calls it often, on every thread.
+void check_interrupt();
+
 // Stores that bypass the caches are not ordered with others, such as those that end a thread's
 // work.
 inline void finish_streaming() {

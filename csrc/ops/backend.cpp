@@ -56,6 +56,7 @@ DType dtype_of(const at::Tensor& tensor) {
     case at::kBool: return DType::Bool;
     case at::kByte: return DType::UInt8;
     case at::kChar: return DType::Int8;
+    case at::kUInt16: return DType::UInt16;
     case at::kShort: return DType::Int16;
     case at::kInt: return DType::Int32;
     case at::kLong: return DType::Int64;

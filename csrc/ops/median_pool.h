@@ -12,8 +12,8 @@ inline std::tuple<Tensor, Tensor> medians(const Tensor& input, const OptionalMas
   PoolingCall call(input, mask, Types::NumbersAndBool, arguments, winners);
   const Tensor output = call.allocate(input.scalar_type()), taps = call.allocate_winners();
   call.run(output, [&](const Kernels& kernels, const Geometry& g, DType dtype, Mask bytes) {
-    kernels.median_pool(g, dtype, call.windows.layout().dense(input).const_data_ptr(), bytes,
-                        output.mutable_data_ptr(), data_or_null(taps));
+    kernels.quantile_pool(g, dtype, {0.5}, {}, call.windows.layout().dense(input).const_data_ptr(),
+                          bytes, output.mutable_data_ptr(), data_or_null(taps));
   });
   return {output, taps};
 }

@@ -2,6 +2,7 @@
 // deterministic and needs no input.
 #pragma once
 
+#include "core/padding.h"
 #include "ops/backend.h"
 #include "ops/windows.h"
 

@@ -1,4 +1,5 @@
 // The padding modes and their transpose, a row at a time.
+#include "core/padding.h"
 #include "cpu/runtime.h"
 #include "cpu/simd/memory.h"
 

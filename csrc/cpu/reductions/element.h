@@ -12,6 +12,7 @@ constexpr DType kDTypeOf = std::is_same_v<T, float>      ? DType::Float32
                            : std::is_same_v<T, Half>     ? DType::Float16
                            : std::is_same_v<T, BFloat16> ? DType::BFloat16
                            : std::is_same_v<T, uint8_t>  ? DType::UInt8
+                           : std::is_same_v<T, uint16_t> ? DType::UInt16
                            : sizeof(T) == 1              ? DType::Int8
                            : sizeof(T) == 2              ? DType::Int16
                            : sizeof(T) == 4              ? DType::Int32

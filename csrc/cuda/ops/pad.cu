@@ -1,4 +1,5 @@
 // The padding modes as a gather, and their transpose as a sum over each element's copies.
+#include "core/padding.h"
 #include "cuda/kernels/divider.cuh"
 #include "cuda/kernels/launch.cuh"
 

@@ -30,6 +30,8 @@ void parallel_for(int64_t count, int64_t grain, Callback<int64_t, int64_t> work)
   for (std::thread& thread : threads) thread.join();
 }
 
+void check_interrupt() {}
+
 void* allocate(size_t bytes) {
   return operator new(bytes, std::align_val_t{64});
 }

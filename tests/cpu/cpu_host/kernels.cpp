@@ -193,7 +193,8 @@ class Check {
     Tensor taps(tap_type(g), outputs_);
     fill(input, x);
     const bool has_taps = !sometimes(3);
-    kKernels.median_pool(g, dtype_, input.data, mask_, result.data, has_taps ? taps.data : nullptr);
+    kKernels.quantile_pool(g, dtype_, {0.5}, {}, input.data, mask_, result.data,
+                           has_taps ? taps.data : nullptr);
     expect("median", result, medians);
     if (has_taps) expect("median's taps", taps, winners);
   }

@@ -278,8 +278,8 @@ class Case {
     const bool with_taps = !option("no_taps");
     const Buffer input = sample(inputs());
     const Buffer output = buffer(*type_, outputs()), taps = buffer(tap_type(), outputs());
-    kernels_.median_pool(g_, type_->dtype, input.data(), mask_, output.data(),
-                         with_taps ? taps.data() : nullptr);
+    kernels_.quantile_pool(g_, type_->dtype, {0.5}, {}, input.data(), mask_, output.data(),
+                           with_taps ? taps.data() : nullptr);
     std::vector<Expected> medians(output.count), winners(taps.count, {no_tap()});
     for_each_output([&](int64_t i, const WindowElements& window, int64_t base) {
       const std::vector<Element> elements = present(window, base);

@@ -34,8 +34,8 @@ void medians_of_any_type(const Problem& problem, const Operands& operands) {
 
 }  // namespace
 
-void Kernels::median_pool(const Geometry& g, DType dtype, const void* input, Mask mask,
-                          void* output, void* taps) const {
+void Kernels::quantile_pool(const Geometry& g, DType dtype, Quantile, Footprint, const void* input,
+                            Mask mask, void* output, void* taps) const {
   medians_of_any_type({g, /*transposed=*/false, {input}, {}, mask},
                       forward_operands(dtype, input, mask, {output, dtype}, taps_operand(g, taps)));
 }
