@@ -185,7 +185,7 @@ class Check {
     std::vector<int64_t> winners(outputs_, g.index_taps ? kNoIndex : kNoTap);
     for_each_window(x, [&](int64_t out, const Numbers& values, const auto& elements) {
       if (values.empty()) return;
-      const size_t place = median_place(values);
+      const size_t place = quantile_place(values, 0.5);
       medians[out] = values[place];
       winners[out] = g.index_taps ? elements[place].index : elements[place].kernel_position;
     });

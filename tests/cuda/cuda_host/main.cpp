@@ -285,7 +285,7 @@ class Case {
       const std::vector<Element> elements = present(window, base);
       if (elements.empty()) return;
       const std::vector<Number> values = values_of(elements, input, base);
-      const size_t place = median_place(values);
+      const size_t place = quantile_place(values, 0.5);
       medians[i].value = values[place], winners[i].value = tap_of(elements[place]);
     });
     compare("output", output, medians);

@@ -1,8 +1,9 @@
-// Masks, and the statistics of a window's present elements, by definition.
+// Masks, footprints, and the statistics of a window's present elements, by definition.
 #pragma once
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <vector>
 
 #include "core/kernels.h"
@@ -47,16 +48,47 @@ class DrawnMask {
   bool has_channels_ = true;
 };
 
-// The place of the last NaN, or of the first lower median. There is at least one value.
+// Has no slack after its bytes either. By default it has every tap, and no bytes.
+class DrawnFootprint {
+ public:
+  DrawnFootprint() = default;
+
+  template <class Below>
+  DrawnFootprint(const torchpool::Geometry& g, const Below& below)
+      : bytes_(static_cast<size_t>(g.kernel_volume())) {
+    const int density = 1 + 4 * below(3);
+    for (uint8_t& byte : bytes_) byte = below(10) < density ? 1 + 254 * below(2) : 0;
+    bytes_[below(bytes_.size())] = 1;
+  }
+
+  operator torchpool::Footprint() const { return {bytes_.empty() ? nullptr : bytes_.data()}; }
+
+  bool has(int64_t kernel_position) const { return bytes_.empty() || bytes_[kernel_position] != 0; }
+
+ private:
+  std::vector<uint8_t> bytes_;
+};
+
+// The place of the last NaN, or of the first value that equals the lower quantile. There is at
+// least one value.
 template <class Number>
-size_t median_place(const std::vector<Number>& values) {
+size_t quantile_place(const std::vector<Number>& values, double q) {
   for (size_t i = values.size(); i-- > 0;) {
     if (values[i] != values[i]) return i;
   }
   std::vector<Number> ranked = values;
-  const auto middle = ranked.begin() + (values.size() - 1) / 2;
-  std::nth_element(ranked.begin(), middle, ranked.end());
-  return std::find(values.begin(), values.end(), *middle) - values.begin();
+  const auto chosen = ranked.begin() + static_cast<size_t>(std::floor(q * (values.size() - 1)));
+  std::nth_element(ranked.begin(), chosen, ranked.end());
+  return std::find(values.begin(), values.end(), *chosen) - values.begin();
+}
+
+// The smallest of the most frequent values, or 0 if there are none.
+template <class Number>
+Number mode_of(const std::vector<Number>& values) {
+  std::map<Number, int64_t> counts;
+  for (const Number value : values) ++counts[value];
+  const auto is_rarer = [](const auto& a, const auto& b) { return a.second < b.second; };
+  return counts.empty() ? 0 : std::max_element(counts.begin(), counts.end(), is_rarer)->first;
 }
 
 template <class Number>
