@@ -270,8 +270,8 @@ void medians(const Geometry& g, const void* input, Mask mask, void* output, void
 
 }  // namespace
 
-void Kernels::quantile_pool(const Geometry& g, DType dtype, Quantile, Footprint, const void* input,
-                            Mask mask, void* output, void* taps) const {
+void Kernels::quantile_pool(const Geometry& g, DType dtype, Quantile, torchpool::Footprint,
+                            const void* input, Mask mask, void* output, void* taps) const {
   const auto run = [&](auto type) { medians<decltype(type)>(g, input, mask, output, taps); };
   with_float_type(dtype, run);
   with_integer_type(dtype == DType::Bool ? DType::UInt8 : dtype, run);
