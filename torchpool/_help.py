@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Collection
 
 from torchpool._arguments.padding import Padding
+from torchpool._arguments.tables import Table
 from torchpool._arguments.values import OutputSize, Sizes
 
 _ALIASES: dict[object, str] = {
@@ -12,6 +13,7 @@ _ALIASES: dict[object, str] = {
     Sizes | None: "Sizes | None",
     Padding: "Padding",
     OutputSize: "OutputSize",
+    Table | None: "Table | None",
 }
 _ARGUMENTS = {
     "input": "The tensor to pool.",

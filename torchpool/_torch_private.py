@@ -229,6 +229,38 @@ def add_to_cache_keys(name: str, value: Callable[[], str]) -> None:
         config.unsafe_marked_cacheable_functions = entries  # type: ignore[attr-defined]
 
 
+@_needed_for("tensors as options")
+def holds_values(tensor: Tensor) -> bool:
+    """It does not if it is a tracer's stand-in, or is mapped by vmap."""
+    is_fake = torch._subclasses.fake_tensor.is_fake(tensor)
+    return not is_fake and not torch._C._functorch.is_batchedtensor(tensor)
+
+
+def elements_as_constants(array: object) -> object:
+    """Under Dynamo, `array.tolist()` as it is now. Other elements make it compile again."""
+    from torch._dynamo.comptime import comptime
+
+    elements = None
+    comptime(_fill_in_elements)
+    return elements
+
+
+@_needed_for("arrays as options under torch.compile")
+def _fill_in_elements(context: Any) -> None:
+    from torch._dynamo import guards, source
+    from torch._dynamo.variables.builder import SourcelessBuilder
+
+    frame = context._i_will_not_complain_if_bc_breaks_InstructionTranslator()
+    array = frame.symbolic_locals["array"].realize()
+    node = array.as_proxy().node
+    if node.op not in ("placeholder", "get_attr") or node.meta["example_value"]._version > 0:
+        context.graph_break("torchpool needs a constant: pass a list, or an array made outside")
+    listed = source.CallFunctionNoArgsSource(source.AttrSource(array.source, "tolist"))
+    guards.install_guard(listed.make_guard(guards.GuardBuilder.EQUALS_MATCH))
+    elements = array.get_real_value().tolist()
+    frame.symbolic_locals["elements"] = SourcelessBuilder.create(frame, elements)
+
+
 @_needed_for("unpooling on other devices")
 def assert_on_device(condition: Tensor, message: str) -> None:
     torch._assert_async(condition, message)

@@ -4,6 +4,7 @@ In the signatures here and in torchpool.nn:
     Sizes        an int for all axes, or a sequence with one for each
     OutputSize   the same, where None keeps a length
     Padding      the same, where an int may be a (before, after) pair; or a name, such as "same"
+    Table        numbers in a nested sequence, a NumPy array or a tensor
 """
 
 import typing as _typing

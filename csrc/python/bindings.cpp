@@ -84,9 +84,9 @@ class CallKey {
     bytes_.append(std::begin(field), std::end(field));
   }
 
-  // None, a bool, a number, a string, or a short nest of tuples and lists of them.
+  // None, a bool, a number, a string, or a nest of tuples and lists of them.
   bool add(PyObject* value, int depth = 0) {
-    constexpr int kDeepest = 2;  // Padding, then its pairs.
+    constexpr int kDeepest = kAxes;  // That of a footprint.
     if (value == Py_None || PyBool_Check(value)) {
       bytes_.push_back(value == Py_None ? 'N' : value == Py_True ? 'T' : 'F');
       return true;

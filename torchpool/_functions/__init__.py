@@ -18,6 +18,7 @@ from torch.overrides import handle_torch_function, has_torch_function
 
 from torchpool import _help
 from torchpool._arguments import ArgumentError, WrongType, WrongValue
+from torchpool._arguments.tables import Table, listed
 from torchpool._extension import C
 
 P = ParamSpec("P")
@@ -61,6 +62,7 @@ def _publish(name: str, call: "functools.partial[Any]", has_step: bool) -> Calla
     annotations = {p.name: p.annotation for p in signature.parameters.values()}
     leading = tuple([name for name, kind in annotations.items() if kind is Tensor])
     count, takes_mask = len(leading), "mask" in annotations
+    table = next((name for name, kind in annotations.items() if kind == Table | None), None)
     steps: dict[bytes | None, Step[object]] = {}
 
     def finish(
@@ -85,6 +87,9 @@ def _publish(name: str, call: "functools.partial[Any]", has_step: bool) -> Calla
             kwargs |= {} if mask is None else {"mask": mask}
             return handle_torch_function(function, operands, *args, **kwargs)
         try:
+            if key is None and table in kwargs:  # An array's key is that of its elements.
+                kwargs[table] = listed(table, kwargs[table])
+                key = C.call_key(args, kwargs, leading)
             step = steps.get(key) or _remember(steps, key, call(*args, **kwargs))
             return step(operands[0], operands[1]) if is_usual else finish(step, args, kwargs, mask)
         except WrongValue as error:

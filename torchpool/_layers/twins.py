@@ -26,6 +26,8 @@ def extras_in_use(layer: object, extras: Mapping[str, object]) -> list[str]:
 
     def is_used(name: str) -> bool:
         value = getattr(layer, name, extras[name])
+        if extras[name] is None:
+            return value is not None
         return not all(item == extras[name] for item in (value if is_sequence(value) else [value]))
 
     return [name for name in extras if is_used(name)]
