@@ -1,7 +1,12 @@
-"""Builds the operators, one CPU back end for each instruction set, and the CUDA back end."""
+"""Builds the binding, one CPU back end for each instruction set, and the CUDA back end.
+
+The back ends serve any torch. The binding serves only this one, so its sources ship too.
+"""
 
 import os
+import runpy
 import shlex
+import shutil
 import sys
 from pathlib import Path
 
@@ -17,6 +22,7 @@ TORCH = str(torch.__version__)
 if tuple(map(int, TORCH.split(".")[:2])) < OLDEST_TORCH:
     sys.exit(f"torchpool needs {SUPPORTED_TORCH}, but torch {TORCH} is installed")
 
+ABI = runpy.run_path("torchpool/_extension/binding.py")["ABI"]
 CUDA_ARCHS, WHY_NO_CUDA = cuda.configure()
 CSRC = Path("csrc")
 FLAGS = ["-g0", "-fvisibility=hidden"]
@@ -51,7 +57,7 @@ def cuda_extension() -> Extension:
             ],
         },
     )
-    module.libraries[module.libraries.index("cudart")] = cuda.runtime_library()
+    module.libraries = [cuda.runtime_library()]
     return module
 
 
@@ -72,11 +78,19 @@ class Build(ParallelBuild):
 
     def run(self) -> None:
         super().run()
-        facts = Path(self.get_ext_fullpath("torchpool._C")).with_name("_build.py")
-        facts.write_text(
+        modules = {Path(self.get_ext_fullpath(module.name)) for module in self.extensions}
+        package = Path(self.get_ext_fullpath("torchpool._C")).parent
+        for earlier in set(package.glob("*.so")) - modules:  # It would be shipped, or even loaded.
+            earlier.unlink()
+        # A copy even in place, since a binding must match the kernels as they were compiled.
+        shutil.rmtree(package / "_csrc", ignore_errors=True)
+        shutil.copytree(CSRC, package / "_csrc", ignore=shutil.ignore_patterns("cpu", "cuda"))
+        (package / "_build.py").write_text(
             '"""What this build was made with. Written by setup.py."""\n\n'
             f'VERSION: str = "{self.distribution.get_version()}"\n'
-            f'TORCH: str = "{TORCH}"\n'
+            f"OLDEST_TORCH: tuple[int, int] = {OLDEST_TORCH}\n"
+            f"ABI: str = {ABI!r}\n"
+            f"CUDA: str | None = {torch.version.cuda!r}\n"
             f"CUDA_ARCHS: list[str] = {self.cuda_archs}\n"
             f"WHY_NO_CUDA: str = {self.why_no_cuda!r}\n"
         )
@@ -87,6 +101,7 @@ def cpu_extension(isa: str) -> Extension:
     module = extension(
         f"_cpu_{isa}", [*cpu.sources(vectorized=True), *files("cpu/module.cpp")], cpu.flags(isa)
     )
+    module.libraries = ["torch_cpu"]
     module.shared = Extension(
         "cpu", cpu.sources(vectorized=False), module.include_dirs, extra_compile_args=PLANNER_FLAGS
     )

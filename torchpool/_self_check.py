@@ -55,7 +55,7 @@ def self_check() -> bool:
         for index in range(torch.cuda.device_count()):
             devices[f"cuda:{index}"] = torch.cuda.get_device_name(index)
     elif torch.cuda.is_available():
-        print("A GPU is present, but this torchpool was built without CUDA.")
+        print("A GPU is present, but this torchpool was not built for this torch's CUDA.")
 
     is_right = True
     cases = [(name, form) for name in CASES for form in FORMATS]

@@ -3,16 +3,17 @@
 
 #include <Python.h>
 
-#include "core/kernels.h"
+#include "core/host.h"
 
 namespace torchpool {
 
+inline Backend backend;
+
 inline PyObject* backend_module(const char* name, PyMethodDef* methods) {
-  static Kernels kernels;
   static PyModuleDef definition = {PyModuleDef_HEAD_INIT, name, nullptr, -1, methods};
   PyObject* module = PyModule_Create(&definition);
   if (module == nullptr) return nullptr;
-  PyObject* capsule = PyCapsule_New(&kernels, Kernels::kCapsuleName, nullptr);
+  PyObject* capsule = PyCapsule_New(&backend, Kernels::kCapsuleName, nullptr);
   if (PyModule_AddObjectRef(module, "kernels", capsule) < 0) Py_CLEAR(module);
   Py_XDECREF(capsule);
   return module;

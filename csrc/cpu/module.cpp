@@ -1,15 +1,28 @@
-// The extension module, and the back end's only contact with torch.
-#include <c10/core/impl/alloc_cpu.h>
-#include <c10/util/Type.h>
+// The extension module, which reaches torch only through its stable C interface and the binding.
+#include <cxxabi.h>
 #include <torch/csrc/stable/c/shim.h>
 
-#include <exception>
+#include <cstdlib>
+#include <new>
+#include <stdexcept>
+#include <utility>
 
 #include "core/backend_module.h"
 #include "cpu/coverage.h"
 #include "cpu/runtime.h"
 
 namespace torchpool::cpu {
+namespace {
+
+struct ParallelCall {
+  Callback<int64_t, int64_t> work;
+  std::atomic<bool> has_failed{false};
+  std::exception_ptr error;  // The first.
+};
+
+thread_local const ParallelCall* current_call = nullptr;
+
+}  // namespace
 
 int thread_count() {
   uint32_t count = 1;
@@ -21,31 +34,34 @@ int thread_count() {
 // runs inside torch, but would swallow exceptions.
 void parallel_for(int64_t count, int64_t grain, Callback<int64_t, int64_t> work) {
   if (count <= grain) return work(0, count);
-  struct Call {
-    Callback<int64_t, int64_t> work;
-    std::atomic<bool> has_failed{false};
-    std::exception_ptr error;
-  } call{work};
+  ParallelCall call{work};
   const auto run = [](int64_t begin, int64_t end, void* context) {
-    Call& call = *static_cast<Call*>(context);
+    ParallelCall& call = *static_cast<ParallelCall*>(context);
+    const ParallelCall* const outer = std::exchange(current_call, &call);
     try {
       call.work(begin, end);
     } catch (...) {
       if (!call.has_failed.exchange(true)) call.error = std::current_exception();
     }
+    current_call = outer;
   };
   torch_parallel_for(0, count, grain, run, &call);
   if (call.error) std::rethrow_exception(call.error);
 }
 
-void check_interrupt() {}
+void check_interrupt() {
+  if (current_call && current_call->has_failed) throw std::runtime_error("another thread failed");
+  backend.host->check_signals();
+}
+
+constexpr std::align_val_t kScratchAlignment{64};
 
 void* allocate(size_t bytes) {
-  return c10::alloc_cpu(bytes);
+  return ::operator new(bytes, kScratchAlignment);
 }
 
 void release(void* memory) {
-  c10::free_cpu(memory);
+  ::operator delete(memory, kScratchAlignment);
 }
 
 namespace {
@@ -55,8 +71,10 @@ PyObject* take_variants(PyObject*, PyObject*) {
   PyObject* variants = PyDict_New();
   for (Variant* v = Variant::first; variants != nullptr && v != nullptr; v = v->next) {
     PyObject* has_run = v->has_run.exchange(false) ? Py_True : Py_False;
-    const std::string name = c10::demangle(v->tag.name());
-    if (PyDict_SetItemString(variants, name.c_str(), has_run) < 0) Py_CLEAR(variants);
+    char* const name = abi::__cxa_demangle(v->tag.name(), nullptr, nullptr, nullptr);
+    const int status = PyDict_SetItemString(variants, name ? name : v->tag.name(), has_run);
+    if (status < 0) Py_CLEAR(variants);
+    std::free(name);
   }
   return variants;
 }

@@ -1,15 +1,11 @@
-// The extension module, and the back end's only contact with torch.
-#include <c10/cuda/CUDACachingAllocator.h>
-#include <c10/cuda/CUDAException.h>
-#include <c10/cuda/CUDAStream.h>
-
+// The extension module, which reaches torch only through the binding.
 #include "core/backend_module.h"
 #include "cuda/runtime.h"
 
 namespace torchpool::cuda {
 
 cudaStream_t current_stream() {
-  return c10::cuda::getCurrentCUDAStream().stream();
+  return static_cast<cudaStream_t>(backend.host->current_stream());
 }
 
 Limits limits() {
@@ -17,13 +13,13 @@ Limits limits() {
 }
 
 void check(cudaError_t status) {
-  C10_CUDA_CHECK(status);
+  if (status == cudaSuccess) return;
+  cudaGetLastError();  // Or torch would blame its next launch.
+  backend.host->fail(status, cudaGetErrorString(status));
 }
 
 Workspace allocate(size_t bytes) {
-  const auto owner =
-      std::make_shared<c10::DataPtr>(c10::cuda::CUDACachingAllocator::get()->allocate(bytes));
-  return {owner, owner->get()};
+  return backend.host->allocate(bytes);
 }
 
 namespace {

@@ -13,6 +13,7 @@
 
 #include "ops/ordinary.h"
 #include "ops/table.h"
+#include "python/host.h"
 #include "switch/switch.h"
 
 namespace torchpool::ops {
@@ -183,11 +184,15 @@ void trace_integer(const std::string& name, const Tensor& value) {
   torch::jit::tracer::ArgumentStash::stashValue(name, 0, value, c10::IntType::get());
 }
 
-void use_kernels(const std::string& device, const std::optional<py::capsule>& capsule) {
-  const void* kernels =
-      capsule ? PyCapsule_GetPointer(capsule->ptr(), Kernels::kCapsuleName) : nullptr;
-  if (capsule && kernels == nullptr) throw py::error_already_set();
-  register_kernels(c10::Device(device), static_cast<const Kernels*>(kernels));
+void use_kernels(const std::string& name, const std::optional<py::capsule>& capsule) {
+  static const TorchHost cpu(c10::kCPU), gpu(c10::kCUDA);
+  const c10::Device device(name);
+  if (!capsule) return register_kernels(device, nullptr);
+  auto* backend =
+      static_cast<Backend*>(PyCapsule_GetPointer(capsule->ptr(), Kernels::kCapsuleName));
+  if (backend == nullptr) throw py::error_already_set();
+  backend->host = device.is_cpu() ? &cpu : &gpu;
+  register_kernels(device, &backend->kernels);
 }
 
 void on_new_gpu(py::function function) {

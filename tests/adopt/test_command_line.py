@@ -149,11 +149,11 @@ def test_run_does_not_let_a_program_swallow_an_unusable_build(tmp_path):
     """The copy is found in the working folder, which `run` takes off the import path."""
     ignored = shutil.ignore_patterns("*.so", "__pycache__")
     copy = shutil.copytree(Path(torchpool.__file__).parent, tmp_path / "torchpool", ignore=ignored)
-    (copy / "_build.py").write_text("VERSION, TORCH, CUDA_ARCHS = '0', '1.0', []")
+    (copy / "_build.py").write_text("VERSION, ABI, OLDEST_TORCH = '0', '', (9, 0)")
     (tmp_path / "app").mkdir()
     (tmp_path / "app" / "script.py").write_text("try: import torch\nexcept ImportError: pass")
     status, _, errors = python("-m", "torchpool", "run", "app/script.py", folder=tmp_path)
-    assert status == 1 and "built for torch 1.0" in errors
+    assert status == 1 and "needs torch 9.0 or later" in errors
 
 
 def test_another_module_that_is_given_run_gets_the_whole_package(tmp_path):

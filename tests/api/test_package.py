@@ -145,9 +145,9 @@ sys.meta_path.append(Finder)
     ("build", "advice"),
     [
         (None, ["has not been built", "pip install"]),
-        ("VERSION, TORCH, CUDA_ARCHS = '0', '1.0', []", ["built for torch 1.0", "pip install"]),
+        ("VERSION, ABI, OLDEST_TORCH = '0', '', (9, 0)", ["needs torch 9.0 or later"]),
     ],
-    ids=["unbuilt", "other_torch"],
+    ids=["unbuilt", "old_torch"],
 )
 def test_an_unusable_build_says_what_to_run(build, advice, tmp_path):
     ignored = shutil.ignore_patterns("*.so", "_build.py", "__pycache__")

@@ -172,6 +172,8 @@ def machine(monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_capability", capabilities.__getitem__)
     monkeypatch.setattr(gpus, "_load_error", lambda index: None)
     monkeypatch.setattr(_build, "WHY_NO_CUDA", "no nvcc was found")
+    monkeypatch.setattr(_build, "CUDA", "13.0")
+    monkeypatch.setattr(torch.version, "cuda", "13.2")
 
 
 @pytest.mark.parametrize(
@@ -204,6 +206,13 @@ def test_a_gpu_without_kernels_is_told_what_would_help(machine, monkeypatch, hip
     monkeypatch.setattr(_build, "CUDA_ARCHS", archs)
     monkeypatch.setattr(gpus, "_load_error", lambda index: "new PTX")
     assert re.search(advice, gpus.obstacle(0))
+
+
+def test_kernels_for_another_major_version_of_cuda_are_not_used(machine, monkeypatch):
+    monkeypatch.setattr(_build, "CUDA_ARCHS", ["sm_90"])
+    monkeypatch.setattr(torch.version, "cuda", "12.8")
+    assert gpus.usable_archs() == []
+    assert re.search("built for CUDA 13.0.*toolkit for CUDA 12.8.*install", gpus.obstacle(3))
 
 
 def test_a_gpu_without_kernels_warns_once(machine, monkeypatch):

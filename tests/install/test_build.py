@@ -144,7 +144,12 @@ def test_extensions_share_the_jobs_and_get_the_flags(checkout):
         subprocess.run(command, cwd=checkout, env=os.environ | settings, check=True)
         return log.read_text().splitlines()
 
+    earlier = [checkout / "torchpool" / name for name in ("_cuda.so", "_csrc/removed.h")]
+    for path in earlier:
+        path.touch()
     lines = build()
+    assert not any(map(Path.exists, earlier))
+    assert (checkout / "torchpool" / "_csrc" / "python" / "module.cpp").exists()
     assert all(" -DONE -DTWO " in f"{line} " for line in lines)
     assert max(accumulate(1 if line.startswith("start") else -1 for line in lines)) == 2
     _, end = [place for place, line in enumerate(lines) if "csrc/python/module.cpp" in line]
@@ -211,7 +216,7 @@ def test_the_sdist_holds_every_source_and_nothing_built(checkout, tmp_path):
         shipped = {name.partition("/")[2] for name in archive.getnames()}
     patterns = ["csrc/**/*.*", "build_support/*.py", "torchpool/**/*.pyi", "torchpool/py.typed"]
     assert {str(f.relative_to(ROOT)) for p in patterns for f in ROOT.glob(p)} <= shipped
-    assert "torchpool/_build.py" not in shipped
+    assert not any(name.startswith(("torchpool/_build.py", "torchpool/_csrc")) for name in shipped)
     metadata = (tmp_path / "torchpool.egg-info" / "PKG-INFO").read_text().splitlines()
     assert [line for line in metadata if re.match(r"Requires-Dist: torch\b", line)] == [
         "Requires-Dist: torch>=2.11"

@@ -1,11 +1,8 @@
-"""Installing leaves the user's torch alone, and a build for another one says how to rebuild."""
+"""Installing leaves the user's torch alone, and the import says if that is too old or too new."""
 
 import importlib
-import json
 import runpy
-import shlex
 import subprocess
-import sys
 import sysconfig
 import venv
 from pathlib import Path
@@ -13,9 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 
-import torchpool
 from torchpool import _extension
-from torchpool._extension import rebuild
 
 ROOT = Path(__file__).parents[2]
 
@@ -54,33 +49,7 @@ def test_an_isolated_build_asks_for_torch_only_if_there_is_none(tmp_path, way):
     assert printed.strip() == f"{[] if way else ['torch>=2.11']} ['torch>=2.11']"
 
 
-@pytest.mark.parametrize(
-    ("installer", "origin", "source"),
-    [
-        ("pip", {"url": "file:///my%20code", "dir_info": {}}, "file:///my%20code"),
-        (
-            "uv",
-            {"url": "file:///r", "vcs_info": {"vcs": "git", "commit_id": "c"}},
-            "git+file:///r@c",
-        ),
-        ("pip", {"url": "file:///torchpool-0.1.0-cp311.whl", "archive_info": {}}, "."),
-    ],
-)
-def test_the_rebuild_command_repeats_the_install(tmp_path, monkeypatch, installer, origin, source):
-    record = tmp_path / "torchpool-0.1.0.dist-info"
-    record.mkdir()
-    (record / "INSTALLER").write_text(installer + "\n")
-    (record / "direct_url.json").write_text(json.dumps(origin))
-    monkeypatch.setattr(sys, "path", [str(tmp_path)])
-    monkeypatch.setattr(rebuild, "__file__", str(tmp_path / "torchpool/_extension/rebuild.py"))
-    command = shlex.split(rebuild.command(), comments=True)
-    assert command[0] == ("uv" if installer == "uv" else sys.executable)
-    assert command[-3].startswith("--no-cache")
-    assert command[-2:] == ["--no-deps", source]
-
-
 def test_a_newer_torch_gets_a_notice(monkeypatch):
     monkeypatch.setattr(torch, "__version__", "2.99.0")
-    monkeypatch.setattr(torchpool._build, "TORCH", "2.99.0")
     with pytest.warns(UserWarning, match=r"tested up to torch .* this is torch 2\.99\.0"):
         runpy.run_path(_extension.__file__)

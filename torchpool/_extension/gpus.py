@@ -10,6 +10,12 @@ import torch
 from torchpool import _C, _build
 
 
+def usable_archs() -> list[str]:
+    """Kernels must share torch's CUDA runtime, of which each major version has its own."""
+    ours, torchs = (str(version).partition(".")[0] for version in (_build.CUDA, torch.version.cuda))
+    return _build.CUDA_ARCHS if ours == torchs else []
+
+
 def can_run(arch: str, capability: tuple[int, int]) -> bool:
     """Whether code for `arch`, such as sm_86 or compute_90, runs on a GPU of this capability."""
     [(kind, number, suffix)] = re.findall(r"(sm|compute)_(\d+)(\w?)", arch)
@@ -38,6 +44,11 @@ def obstacle(index: int) -> str | None:
         return (
             f"it was built for the CPU only ({_build.WHY_NO_CUDA}). {_rebuild('TORCHPOOL_CUDA=1')}"
         )
+    if not usable_archs():
+        return (
+            f"it was built for CUDA {_build.CUDA}, and this is torch {torch.__version__}. "
+            f"{_rebuild('TORCHPOOL_CUDA=1')}"
+        )
     if index >= torch.cuda.device_count():  # A fake tensor can name any.
         return f"there is no GPU {index}"
     major, minor = torch.cuda.get_device_capability(index)
@@ -62,10 +73,9 @@ def _load_error(index: int) -> str | None:
 
 
 def _rebuild(setting: str) -> str:
-    from torchpool._extension import rebuild
-
     return (
-        f"To rebuild with the toolkit for CUDA {torch.version.cuda}: {setting} {rebuild.command()}"
+        f"To rebuild with the toolkit for CUDA {torch.version.cuda}, run in torchpool's source "
+        f"folder: {setting} pip install --force-reinstall --no-cache-dir --no-deps ."
     )
 
 
