@@ -32,6 +32,8 @@ _ARGUMENTS = {
     "divisor_override": "Divide by this instead of the count.",
     "output_size": "The number of bins, for all axes or for each. ``None`` keeps a length.",
     "keepdim": "Keep the pooled axes, with length 1.",
+    "footprint": "Bools, or 0 and 1, in the shape of the kernel and not mirrored. Where it is\n"
+    "false the window has no tap. It is a constant, even if it is a tensor.",
     "mask": "A bool or integer tensor with the dimensions of the input, that broadcasts to it.\n"
     "Where it is false or 0, the element reaches no result and is not counted.",
     "padding_mode": 'Fills the padding as ``F.pad`` does: ``"reflect"``, ``"replicate"`` or\n'

@@ -14,13 +14,19 @@ from torchpool._families import average as _average
 from torchpool._families import dilate as _dilate
 from torchpool._families import gem as _gem
 from torchpool._families import max as _max
-from torchpool._families import median as _median
+from torchpool._families import mode as _mode
+from torchpool._families import quantile as _quantile
 from torchpool._families import unpool as _unpool
 from torchpool._families import variance as _variance
 from torchpool._functions import without_step as _without_step
 
 if _typing.TYPE_CHECKING:
-    from torchpool._functions.overloads import AdaptivePools, GlobalPools, SlidingPools
+    from torchpool._functions.overloads import (
+        AdaptivePools,
+        GlobalPools,
+        QuantilePools,
+        SlidingPools,
+    )
 
 max_pool1d, max_pool2d, max_pool3d = _typing.cast("SlidingPools", _max.max_poolNd)
 min_pool1d, min_pool2d, min_pool3d = _typing.cast("SlidingPools", _max.min_poolNd)
@@ -33,7 +39,11 @@ global_max_pool1d, global_max_pool2d, global_max_pool3d = _typing.cast(
     "GlobalPools", _max.global_max_poolNd
 )
 global_avg_pool1d, global_avg_pool2d, global_avg_pool3d = _average.global_avg_poolNd
-median_pool1d, median_pool2d, median_pool3d = _typing.cast("SlidingPools", _median.median_poolNd)
+median_pool1d, median_pool2d, median_pool3d = _typing.cast("SlidingPools", _quantile.median_poolNd)
+quantile_pool1d, quantile_pool2d, quantile_pool3d = _typing.cast(
+    "QuantilePools", _quantile.quantile_poolNd
+)
+mode_pool1d, mode_pool2d, mode_pool3d = _mode.mode_poolNd
 var_mean_pool1d, var_mean_pool2d, var_mean_pool3d = _variance.var_mean_poolNd
 global_var_mean_pool1d, global_var_mean_pool2d, global_var_mean_pool3d = (
     _variance.global_var_mean_poolNd

@@ -7,8 +7,8 @@
 #include "ops/dilate.h"
 #include "ops/flat.h"
 #include "ops/max_pool.h"
-#include "ops/median_pool.h"
 #include "ops/pad.h"
+#include "ops/quantile_pool.h"
 #include "ops/statistic_pool.h"
 #include "ops/unpool.h"
 
@@ -47,9 +47,11 @@ void for_each_operator(const Define& define) {
          "Tensor input, Tensor mask, " WINDOWS ", " DIVISOR);
   define("avg_pool_transpose", flat<avg_pool_transpose>,
          "Tensor values, SymInt[] input_size, " WINDOWS ", " DIVISOR);
-  define("median_pool", flat<median_pool>, "Tensor input, Tensor? mask, " WINDOWS);
-  define("median_pool_with_taps", flat<median_pool_with_taps>,
-         "Tensor input, Tensor? mask, " WINDOWS);
+  const std::string ordered = "Tensor input, Tensor? mask, " WINDOWS ", str footprint";
+  const std::string quantile = ordered + ", float q, bool is_extremum";
+  define("quantile_pool", flat<quantile_pool>, quantile);
+  define("quantile_pool_with_taps", flat<quantile_pool_with_taps>, quantile);
+  define("mode_pool", flat<mode_pool>, ordered);
   define_statistic<Variance>("var_mean_pool", define);
   define("pad", flat<pad>, "Tensor input, " WINDOWS ", str padding_mode");
   define("pad_transpose", flat<pad_transpose>,

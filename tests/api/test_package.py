@@ -26,15 +26,18 @@ PADDED = f"mask=None, padding_mode=None, {LAYOUTS}"
 WINDOW = "kernel_size, stride=None, padding=0"
 MAX = f"input, {WINDOW}, dilation=1, ceil_mode=False"
 AVG = f"input, {WINDOW}, ceil_mode=False, count_include_pad=True, divisor_override=None"
+SELECTING = f"{MAX}, return_indices=False, *, footprint=None, {PADDED}"
 SIGNATURES = {
-    "max_pool": f"{MAX}, return_indices=False, *, {PADDED}",
-    "min_pool": f"{MAX}, return_indices=False, *, {PADDED}",
+    "max_pool": SELECTING,
+    "min_pool": SELECTING,
     "avg_pool": f"{AVG}, *, dilation=1, {PADDED}",
     "adaptive_max_pool": f"input, output_size, return_indices=False, *, {MASKED}",
     "adaptive_avg_pool": f"input, output_size, *, {MASKED}",
     "global_max_pool": f"input, return_indices=False, *, keepdim=True, {MASKED}",
     "global_avg_pool": f"input, *, keepdim=True, {MASKED}",
-    "median_pool": f"{MAX}, return_indices=False, *, {PADDED}",
+    "median_pool": SELECTING,
+    "quantile_pool": SELECTING.replace("input,", "input, q,"),
+    "mode_pool": f"{MAX}, *, footprint=None, {PADDED}",
     "var_mean_pool": f"{MAX}, *, correction=0, {PADDED}",
     "global_var_mean_pool": f"input, *, correction=0, keepdim=True, {MASKED}",
     "global_gem_pool": f"input, p=3.0, eps=1e-06, *, keepdim=True, {MASKED}",
@@ -190,6 +193,9 @@ def use(x: Tensor, either: bool) -> None:
     assert_type(P.global_max_pool2d(x, either, keepdim=False), Tensor | tuple[Tensor, Tensor])
     assert_type(P.avg_pool2d(x, kernel_size=x.shape[2:], dilation=2), Tensor)
     assert_type(P.median_pool2d(x, 3, mask=x, padding_mode="reflect"), Tensor)
+    assert_type(P.quantile_pool2d(x, 0.9, 3, footprint=x), Tensor)
+    assert_type(P.quantile_pool1d(x, 1, 3, return_indices=True), tuple[Tensor, Tensor])
+    assert_type(P.mode_pool1d(x, 3, footprint=[1, 0, 1]), Tensor)
     assert_type(P.global_var_mean_pool1d(x, mask=x), tuple[Tensor, Tensor])
     torchpool.nn.AvgPool1d(3, padding="same", dilation=2)
     P.avg_pool2d(x, 2.5)  # type: ignore[arg-type]

@@ -164,6 +164,8 @@ def _gives_only_inputs(input: Tensor, pool: Step) -> bool:
     options = _options(pool)
     if options.get("return_indices") or options.get("padding_mode"):
         return False
+    if options.get("footprint") is not None:
+        return False
     padding, dilation = options.get("padding", 0), options.get("dilation", 1)
     # The usual cases need no argument rules. torch's own pooling refuses padding that could do it.
     if type(padding) is type(dilation) is int and (

@@ -4,9 +4,10 @@ Nothing may branch on a symbolic size, or an exported graph would be wrong for o
 """
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -78,10 +79,11 @@ class Axis(NamedTuple):
 class Geometry(Pooled):
     """Its `mode` is "floor" for any other mode's windows that are known to be just those."""
 
-    def __init__(self, input: Tensor, windows: Windows) -> None:
+    def __init__(self, input: Tensor, windows: Windows, footprint: str = "") -> None:
         super().__init__(windows.dim, len(windows.size), windows.channels_last)
         self.mode, self.size = windows.mode, windows.size
         self.stride, self.dilation = windows.stride, windows.dilation
+        self.footprint = footprint  # Only `tap_count` and `unfolded` heed it.
         self.device = input.device
         self.is_adaptive = windows.mode == "adaptive"
         self.lengths = [input.shape[d] for d in self.dims]
@@ -167,13 +169,34 @@ class Geometry(Pooled):
         """Last first, which keeps the order of ties."""
         return [self.axis(end) for end in reversed(self.ends)]
 
+    def tap_count(self) -> int:
+        return self.footprint.count("1") or math.prod(self.size)
+
     def unfolded(self, x: Tensor, fill: float) -> Tensor:
         """As `Axis.real_taps`, for all the axes, with one dimension for the taps of a window."""
+        if self.footprint:
+            return self._under_footprint(x, fill)
         for axis in self.axes():
             x = axis.real_taps(x, fill)
         front = range(2 * self.rank)
         x = x.permute(*front[::2], *front[1::2], *range(len(front), x.dim()))
         return x.flatten(0, self.rank - 1)
+
+    def _under_footprint(self, x: Tensor, fill: float) -> Tensor:
+        """Its taps are no product of the axes', so one gather finds them by their flat index."""
+        kernel = zip(itertools.product(*map(range, self.size)), self.footprint, strict=True)
+        offsets = torch.tensor([tap for tap, bit in kernel if bit == "1"], device=self.device)
+        index: Any = 0
+        is_real: Any = True
+        for end in self.ends:
+            starts = torch.arange(self.outputs[end], device=self.device) * self.stride[end]
+            steps = offsets[:, end] * self.dilation[end] - self.before[end]
+            at = along(steps, -1 - self.rank) + along(starts, end)
+            is_real = is_real & (at >= 0) & (at < self.lengths[end])
+            index = index * self.lengths[end] + at
+        volumes = x.flatten(-self.rank).movedim(-1, 0)
+        taps = volumes[torch.where(is_real, index, 0)]
+        return torch.where(is_real[(..., *[None] * (x.dim() - self.rank))], taps, fill)
 
     def padded(self, x: Tensor, value: float) -> Tensor:
         """`x`, whose pooled dimensions are last, with room for every tap."""

@@ -10,8 +10,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from torchpool._arguments.footprint import parse_footprint
 from torchpool._arguments.layout import LayoutPlan, dense, plan_for
 from torchpool._arguments.padding import Padding
+from torchpool._arguments.tables import Table
 from torchpool._arguments.values import OutputSize, Sizes, flag
 from torchpool._arguments.windows import Windows, adaptive, sliding
 from torchpool._export import inductor, onnx, stock
@@ -19,6 +21,7 @@ from torchpool._export.elements import loser, widened
 from torchpool._export.geometry import Geometry, along, counts, on_geometry
 from torchpool._export.torchscript import Resolved, as_bool, constant, windows_on
 from torchpool._extension import C
+from torchpool._families.quantile import quantile_step
 from torchpool._families.taps import (
     gather_taps,
     places,
@@ -279,6 +282,7 @@ def _extreme_pool(
     ceil_mode: bool = False,
     return_indices: bool = False,
     *,
+    footprint: Table | None = None,
     mask: Tensor | None = None,
     padding_mode: str | None = None,
     layout: str | None = None,
@@ -290,6 +294,9 @@ def _extreme_pool(
     """
     plan = plan_for(input, rank, layout, out_layout)
     windows = sliding(plan, kernel_size, stride, padding, dilation, ceil_mode)
+    if bits := parse_footprint(footprint, windows):
+        options = bits, 0.0 if minimum else 1.0, True
+        return quantile_step(options, return_indices, plan, windows, padding_mode)
     return _step(minimum, return_indices, plan, windows, padding_mode=padding_mode)
 
 

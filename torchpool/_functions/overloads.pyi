@@ -8,6 +8,7 @@ from torch import Tensor
 from typing_extensions import Unpack
 
 from torchpool._arguments.padding import Padding
+from torchpool._arguments.tables import Table
 from torchpool._arguments.values import OutputSize, Sizes
 from torchpool._functions import Ranks
 
@@ -18,6 +19,7 @@ class Options(TypedDict, total=False):
 
 
 class SlidingOptions(Options, total=False):
+    footprint: Table | None
     padding_mode: str | None
 
 
@@ -51,6 +53,35 @@ class SlidingPool(Protocol):
         self, input: Tensor, kernel_size: Sizes, stride: Sizes | None = None, padding: Padding = 0,
         dilation: Sizes = 1, ceil_mode: bool = False, return_indices: bool = False,
         **options: Unpack[SlidingOptions],
+    ) -> Tensor | tuple[Tensor, Tensor]: ...
+
+
+class QuantilePool(Protocol):
+    """A quantile of each sliding window."""
+
+    @overload
+    def __call__(
+        self, input: Tensor, q: float, kernel_size: Sizes, stride: Sizes | None = None,
+        padding: Padding = 0, dilation: Sizes = 1, ceil_mode: bool = False,
+        return_indices: Literal[False] = False, **options: Unpack[SlidingOptions],
+    ) -> Tensor: ...
+    @overload
+    def __call__(
+        self, input: Tensor, q: float, kernel_size: Sizes, stride: Sizes | None = None,
+        padding: Padding = 0, dilation: Sizes = 1, ceil_mode: bool = False,
+        *, return_indices: Literal[True], **options: Unpack[SlidingOptions],
+    ) -> tuple[Tensor, Tensor]: ...
+    @overload
+    def __call__(
+        self, input: Tensor, q: float, kernel_size: Sizes, stride: Sizes | None, padding: Padding,
+        dilation: Sizes, ceil_mode: bool, return_indices: Literal[True],
+        **options: Unpack[SlidingOptions],
+    ) -> tuple[Tensor, Tensor]: ...
+    @overload
+    def __call__(
+        self, input: Tensor, q: float, kernel_size: Sizes, stride: Sizes | None = None,
+        padding: Padding = 0, dilation: Sizes = 1, ceil_mode: bool = False,
+        return_indices: bool = False, **options: Unpack[SlidingOptions],
     ) -> Tensor | tuple[Tensor, Tensor]: ...
 
 
@@ -93,5 +124,6 @@ class GlobalMaxPool(Protocol):
 
 
 SlidingPools: TypeAlias = Ranks[SlidingPool]
+QuantilePools: TypeAlias = Ranks[QuantilePool]
 AdaptivePools: TypeAlias = Ranks[AdaptiveMaxPool]
 GlobalPools: TypeAlias = Ranks[GlobalMaxPool]

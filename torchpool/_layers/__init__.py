@@ -17,6 +17,7 @@ from torchpool import _help
 from torchpool import _torch_private as torch_private
 from torchpool._arguments.layout import LayoutPlan, plan_layout
 from torchpool._arguments.padding import Padding
+from torchpool._arguments.tables import Table, as_tuples
 from torchpool._arguments.values import Sizes, is_sequence
 from torchpool._arguments.windows import (
     KEEP_LENGTH,
@@ -149,7 +150,7 @@ class Layer(torch_private.Traceable):
     def _resolved(self) -> Any:
         """The constants that its scripted form takes, or None if it cannot be scripted."""
         rank = self._pooled_rank
-        if rank == 0 or {"layout", "out_layout", "padding_mode"} & set(self._extras_in_use()):
+        if rank == 0 or set(self._extras_in_use()) - {"dilation", "divisor_override"}:
             return None
         return self._resolve(plan_layout(rank, rank + 2, False, None, None))
 
@@ -202,7 +203,12 @@ class Sliding(Layer):
         }
 
 
-class Selecting(Sliding):
+class Footprinted(Sliding):
+    _extras: ClassVar[Mapping[str, object]] = {"footprint": None, **Sliding._extras}
+    footprint: Table | None = None
+
+
+class Selecting(Footprinted):
     """Gives one element of each window, and on request its index."""
 
     _hidden = ("return_indices",)
@@ -216,12 +222,14 @@ class Selecting(Sliding):
         return_indices: bool = False,
         ceil_mode: bool = False,
         *,
+        footprint: Table | None = None,
         padding_mode: str | None = None,
         layout: str | None = None,
         out_layout: str | None = None,
     ) -> None:
         super().__init__(kernel_size, stride, padding, dilation=dilation)
         self.return_indices, self.ceil_mode = return_indices, ceil_mode
+        self.footprint = as_tuples("footprint", footprint)
         self.padding_mode, self.layout, self.out_layout = padding_mode, layout, out_layout
 
 

@@ -121,6 +121,13 @@ class Operator(Generic[R, Unpack[Rest]]):
 
         self._record = record
 
+    def define_special_case(self, name: str, *last: object) -> None:
+        """Defines `torch.ops.torchpool._<name>` as this operator, given its last arguments."""
+        schema = str(torch_private.schema_of(self.op))
+        parameters, results = schema.partition("(")[2].split(") -> ")
+        _library.define(f"_{name}({parameters.rsplit(', ', len(last))[0]}) -> {results}")
+        _library.impl(f"_{name}", lambda *flat: self.op(*flat, *last), "CompositeImplicitAutograd")
+
     def form(self, target: Target) -> Callable[[Rule], Rule]:
         """Adds a better form for `target`. It may return None, for a call that it leaves."""
 
