@@ -27,6 +27,7 @@ TYPES = {
     "masked_avg": [*FLOATS, *INTEGERS],
     "var_mean": FLOATS,
 }
+ORDER_TYPES = {"quantile": TYPES["max"], "mode": [*INTEGERS, "bool"]}
 ONE_PER_WIDTH = ["uint8", "bfloat16", "float32", "int64"]
 NO_32_BIT_OFFSETS = {"max_offset": 8}
 # With these, small problems are planned as large ones are.
@@ -121,23 +122,39 @@ def elementwise_cases():
                     yield case("dilate", dtype, **shape, **limits)
 
 
-def median_cases():
+def order_case(rng, operation, dtype, *axes, **options):
+    percent = rng.choice([0, 100, 50, 50, rng.randrange(100)])
+    drawn = {
+        "percent": percent,
+        "extremum": percent in (0, 100) and rng.random() < 0.7,
+        "no_taps": rng.random() < 0.3,
+        "mask": rng.random() < 0.3,
+        "footprint": rng.random() < 0.4,
+        "outer": rng.choice([1, 3]),
+        "inner": rng.choice([1, 1, 3]),
+    }
+    return case(operation, dtype, *axes, **drawn | options)
+
+
+def order_cases():
     rng = random.Random(0)
     windows = [
         [sliding(9, 3, 1, 1)] * 2,
+        [sliding(9, 5, 1, 2)] * 2,
+        [sliding(5, 3, 1, 1)] * 3,
         [sliding(30, 7, 2, 8, dilation=2, ceil=True)],
         [sliding(9, 5, 1, 2, 4), sliding(7, 4, 2, 1)],
-        [sliding(4, 3, 1, 1), sliding(5, 3, 2, 3), sliding(4, 2, 1, 1, dilation=3)],
         [sliding(1, 3, 1, 1), sliding(5, 1), sliding(6, 2, 3)],
-        [sliding(9, 6, 2, 3)] * 2,
+        [sliding(12, 7, 1, 3)] * 2,
         [sliding(9, 17, 3, 8)] * 2,
     ]
-    problems = itertools.product(TYPES["max"], windows, [{}, {"mask": 1}, NO_32_BIT_OFFSETS])
-    for dtype, axes, options in problems:
-        for size in [{}, AS_IF_LARGE]:
-            layout = rng.choice([{}, {"inner": 3, "max_blocks": 1}])
-            layout |= size | {"outer": rng.choice([2, 6, 7])}
-            yield case("median", dtype, *axes, **layout, **options, no_taps=rng.random() < 0.3)
+    for operation, dtypes in ORDER_TYPES.items():
+        for dtype, axes, limits in itertools.product(dtypes, windows, [{}, NO_32_BIT_OFFSETS]):
+            yield order_case(rng, operation, dtype, *axes, **limits)
+        for dtype in dtypes:
+            # A tile, and a footprint that takes two launches to upload.
+            yield case(operation, dtype, *[sliding(12, 7, 1, 3)] * 2)
+            yield order_case(rng, operation, dtype, *[sliding(9, 70, 5, 35)] * 2, footprint=True)
 
 
 def global_cases():
@@ -152,7 +169,7 @@ def global_cases():
 
 
 def test_every_compiled_kernel_matches_the_reference(harness):
-    kinds = pooling_cases, separated_cases, elementwise_cases, median_cases, global_cases
+    kinds = pooling_cases, separated_cases, elementwise_cases, order_cases, global_cases
     launches = harness.run([line for cases in kinds for line in cases()])
     reached = {launch.kernel for launches_of_case in launches for launch in launches_of_case}
     assert sorted(set(harness.kernels.values()) - reached) == []
@@ -195,6 +212,46 @@ def random_case(rng, longest=(300, 22, 7), **options):
 def test_random_problems_match_the_reference(harness):
     rng = random.Random(0)
     harness.run([random_case(rng) for _ in range(1500)])
+
+
+def random_order_case(rng):
+    rank = rng.randint(1, 3)
+    largest = rng.choice([(9, 27, 300), (3, 5, 12), (2, 3, 5)][rank - 1])
+    axes = []
+    for _ in range(rank):
+        kernel = rng.choice([largest, rng.randint(1, largest)])
+        stride, dilation = (rng.choice([1, 1, 1, 1, 2, 3]) for _ in range(2))
+        span, length = dilation * (kernel - 1) + 1, rng.randint(1, (500, 40, 12)[rank - 1])
+        before = rng.choice([0, span // 2, span + 1])
+        after = max(rng.choice([0, span // 2]), span - length - before)
+        axes.append(sliding(length, kernel, stride, before, after, dilation, rng.random() < 0.5))
+    operation = rng.choice(["quantile", "quantile", "mode"])
+    limits = {
+        "max_offset": rng.choice([2**30, 2**30, 1500]),
+        "max_blocks": rng.choice([2**31 - 1, 2]),
+        "shared_bytes": rng.choice([8192, 49152]),
+        "index_taps": rng.random() < 0.1,
+    }
+    return order_case(rng, operation, rng.choice(ORDER_TYPES[operation]), *axes, **limits)
+
+
+def test_random_order_statistics_match_the_reference(harness):
+    rng = random.Random(0)
+    harness.run([random_order_case(rng) for _ in range(400)])
+
+
+@pytest.mark.parametrize(("dtype", "kernel"), [("float32", 3500), ("int64", 1700)])
+def test_the_longest_windows_of_a_tile_match_the_reference(harness, dtype, kernel):
+    [[launch]] = harness.run([case("quantile", dtype, sliding(kernel + 90, kernel, 1, 5))])
+    assert launch.kernel.startswith("ranked_kernel")
+
+
+@pytest.mark.parametrize("kernel", [26, 51, 101])
+def test_a_quantile_is_rounded_in_float64(harness, kernel):
+    # 0.58 * 50 is just below 29, and 0.28 * 25 just above 7.
+    axes = [sliding(kernel + 40, kernel), sliding(9 * kernel, kernel, kernel)]
+    problems = itertools.product(axes, [28, 29, 56, 57, 58])
+    harness.run([case("quantile", "int16", axis, percent=percent) for axis, percent in problems])
 
 
 @pytest.mark.parametrize(
@@ -249,7 +306,7 @@ def test_teams_of_many_blocks_merge_in_several_rounds(harness, operation):
     assert len(launches) == 3
 
 
-@pytest.mark.parametrize("operation", TYPES)
+@pytest.mark.parametrize("operation", [*TYPES, "quantile"])
 @pytest.mark.parametrize("kernel", [2**20, 2**30])
 def test_windows_that_are_nearly_all_padding_are_quick(harness, operation, kernel):
     axis = sliding(9, kernel, 1, kernel // 2)

@@ -137,3 +137,24 @@ def test_huge_volumes_and_axes_take_64_bit_offsets(launches, operation, axes):
 )
 def test_work_past_the_grid_limit_loops(launches, operation, axes, options):
     assert {launch.blocks for launch in launches(operation, *axes, **options)} == {2**31 - 1}
+
+
+@pytest.mark.parametrize("layout", [{"outer": 64}, {"inner": 64}])
+@pytest.mark.parametrize("dilation", [1, 2])
+@pytest.mark.parametrize(("kernel", "rank"), [(3, 2), (5, 2), (3, 3), (9, 1), (25, 1)])
+def test_small_quantiles_are_taken_in_pairs(launches, kernel, rank, dilation, layout):
+    axis = sliding(64, kernel, 1, kernel // 2 * dilation, dilation=dilation)
+    [launch] = launches("quantile", *[axis] * rank, **layout)
+    assert launch.kernel.startswith("network_kernel")
+    assert launch.blocks * 256 * 2 == 64 * 64**rank
+
+
+@pytest.mark.parametrize("operation", ["quantile", "mode"])
+@pytest.mark.parametrize("dilation", [1, 9])
+@pytest.mark.parametrize("kernel", [7, 15, 51])
+def test_overlapping_windows_share_a_sort_in_tensors_of_any_size(
+    launches, operation, kernel, dilation
+):
+    axis = sliding(1024, kernel, 1, kernel // 2 * dilation, dilation=dilation)
+    parts = launches(operation, axis, axis, dtype="int16", outer=4096)
+    assert [launch.kernel.split("<")[0] for launch in parts] == ["ranked_kernel"] * 4

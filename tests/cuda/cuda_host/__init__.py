@@ -43,7 +43,7 @@ def adaptive(length, bins):
 
 def case(operation, dtype, *axes, **options):
     """A line for main.cpp. Taps are bytes where those suffice, unless `index_taps` is set."""
-    if operation in ("max_taps", "masked_max", "median", "scatter", "gather"):
+    if operation in ("max_taps", "masked_max", "quantile", "scatter", "gather"):
         taps = 1
         for axis in axes:
             taps *= axis[2] if len(axis) > 2 else 256

@@ -80,6 +80,8 @@ class Case {
     if (!dry_run && (option("mask") || is_masked())) {
       mask_ = DrawnMask(g_, /*may_share=*/true, [&](int64_t end) { return below(end); });
     }
+    if (option("footprint"))
+      footprint_ = DrawnFootprint(g_, [&](int64_t end) { return below(end); });
   }
 
   void run() {
@@ -100,7 +102,8 @@ class Case {
         {"dilate", [&] { dilate(); }},
         {"masked_max", [&] { max_pool(true); }},
         {"masked_avg", [&] { average(false); }},
-        {"median", [&] { median(); }},
+        {"quantile", [&] { quantile(); }},
+        {"mode", [&] { mode(); }},
         {"var_mean", [&] { statistics(false); }},
         {"gem", [&] { statistics(true); }},
         {"statistic_gradient", [&] { statistic_gradient(); }}};
@@ -165,6 +168,7 @@ class Case {
   std::vector<Element> present(const WindowElements& window, int64_t base) const {
     std::vector<Element> elements;
     for (const Element& element : window.real) {
+      if (!footprint_.has(element.kernel_position)) continue;
       if (mask_.has(base + element.index * g_.inner)) elements.push_back(element);
     }
     return elements;
@@ -274,22 +278,39 @@ class Case {
     compare("result", result, expected);
   }
 
-  void median() {
+  void quantile() {
+    const Quantile quantile{option("percent", 50) / 100.0, option("extremum") != 0};
+    const Number loser = quantile.q == 0 ? type_->highest : type_->lowest;
     const bool with_taps = !option("no_taps");
-    const Buffer input = sample(inputs());
+    Buffer input = sample(inputs());
+    for (int64_t i = 0; i < input.count; ++i) {
+      if (i < input.count / 8) input.set(i, loser);
+      if (i > input.count * 7 / 8 && below(8) > 0) input.set(i, below(2) ? 0.0 : -0.0);
+    }
     const Buffer output = buffer(*type_, outputs()), taps = buffer(tap_type(), outputs());
-    kernels_.quantile_pool(g_, type_->dtype, {0.5}, {}, input.data(), mask_, output.data(),
-                           with_taps ? taps.data() : nullptr);
-    std::vector<Expected> medians(output.count), winners(taps.count, {no_tap()});
+    kernels_.quantile_pool(g_, type_->dtype, quantile, footprint_, input.data(), mask_,
+                           output.data(), with_taps ? taps.data() : nullptr);
+    std::vector<Expected> results(output.count, {quantile.is_extremum ? loser : 0});
+    std::vector<Expected> winners(taps.count, {no_tap()});
     for_each_output([&](int64_t i, const WindowElements& window, int64_t base) {
       const std::vector<Element> elements = present(window, base);
       if (elements.empty()) return;
       const std::vector<Number> values = values_of(elements, input, base);
-      const size_t place = quantile_place(values, 0.5);
-      medians[i].value = values[place], winners[i].value = tap_of(elements[place]);
+      const size_t place = quantile_place(values, quantile.q);
+      results[i].value = values[place], winners[i].value = tap_of(elements[place]);
     });
-    compare("output", output, medians);
+    compare("output", output, results);
     if (with_taps) compare("taps", taps, winners);
+  }
+
+  void mode() {
+    const Buffer input = sample(inputs()), output = buffer(*type_, outputs());
+    kernels_.mode_pool(g_, type_->dtype, footprint_, input.data(), mask_, output.data());
+    std::vector<Expected> modes(output.count);
+    for_each_output([&](int64_t i, const WindowElements& window, int64_t base) {
+      modes[i].value = mode_of(values_of(present(window, base), input, base));
+    });
+    compare("output", output, modes);
   }
 
   const Type& statistic_type() const { return kTypes[type_->dtype == DType::Float64]; }
@@ -470,6 +491,7 @@ class Case {
   Geometry g_;
   std::vector<WindowElements> windows_;
   DrawnMask mask_;
+  DrawnFootprint footprint_;
   int buffers_ = 0;
 };
 

@@ -55,6 +55,22 @@ void atomicMax(T* address, T value) {
   if (value > *address) *address = value;
 }
 
+inline void atomicOr(uint32_t* address, uint32_t bits) {
+  *address |= bits;
+}
+
+inline int __popc(uint32_t bits) {
+  return __builtin_popcount(bits);
+}
+
+inline int __popcll(uint64_t bits) {
+  return __builtin_popcountll(bits);
+}
+
+inline int __ffs(uint32_t bits) {
+  return __builtin_ffs(bits);
+}
+
 inline int min(int a, int b) {
   return a < b ? a : b;
 }
