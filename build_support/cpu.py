@@ -14,7 +14,7 @@ if platform.machine() == "x86_64":
     INSTRUCTION_SETS = {"avx2": ["-mavx2", "-mfma", "-mf16c"], "baseline": ["-O1"]}
 
 # Planners and the loops around the kernels. They hold no vector code.
-_SCALAR = ["select.cpp", "problem.cpp", "expand_mask.cpp", "engines/*/*.cpp"]
+_SCALAR = ["select.cpp", "problem.cpp", "expand_mask.cpp", "engines/*/*.cpp", "order/*.cpp"]
 
 
 def sources(*, vectorized: bool) -> list[str]:

@@ -186,11 +186,4 @@ Plan select(const Problem& problem, View<Traits> candidates) {
   return plan;
 }
 
-bool selects_medians_in_lanes(const Problem& problem, int lanes) {
-  constexpr int kMostStagedTaps = 4096;  // More would not stay in the cache.
-  const Geometry& g = problem.geometry;
-  const bool fills_lanes = 4 * g.axes[kW].output * g.inner > lanes;
-  return g.kernel_volume() <= (fills_lanes ? kMostStagedTaps : kFewTerms);
-}
-
 }  // namespace torchpool::cpu

@@ -1,4 +1,4 @@
-// The one place that chooses how a problem is run. The choice follows from the problem and the
+// The one place that chooses how a reduction is run. The choice follows from the problem and the
 // traits alone, never from the thread count, which is what makes every result repeatable.
 #pragma once
 
@@ -35,8 +35,5 @@ struct Plan {
 // The candidates give the same result, where they apply. They come quickest first, and the last
 // must take any problem.
 Plan select(const Problem& problem, View<Traits> candidates);
-
-// Whether medians are taken side by side in this many lanes, or one by one.
-bool selects_medians_in_lanes(const Problem& problem, int lanes);
 
 }  // namespace torchpool::cpu

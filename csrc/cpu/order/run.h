@@ -1,0 +1,63 @@
+// Runs a plan on all threads.
+#pragma once
+
+#include "cpu/coverage.h"
+#include "cpu/order/one_by_one.h"
+#include "cpu/order/stage.h"
+
+namespace torchpool::cpu::order {
+
+struct Task {
+  const Problem& problem;
+  const Query& query;
+  const Operands& operands;
+  const Plan plan;
+};
+
+// A Kernel is made from a Stage, and `run` gives the staged tile its results and taps.
+template <class K, class Kernel>
+void run_tiles(const Task& task) {
+  note_variant([] {});
+  const Tiling& tiling = *task.plan.tiling;
+  parallel_for(tiling.tile_count(), task.plan.grain, [&](int64_t begin, int64_t end) {
+    Stage<K> stage(tiling, task.query, task.operands);
+    Kernel kernel(stage);
+    for (int64_t i = begin; i < end; ++i) {
+      const Tile tile = tiling.tile(i);
+      if (volume_of(tile.count) == 0) continue;
+      check_interrupt();
+      stage.load_tile(tile);
+      kernel.run();
+      stage.store_tile();
+    }
+  });
+}
+
+template <class K>
+void run_one_by_one(const Task& task) {
+  note_variant([] {});
+  parallel_for(task.problem.target_count(), task.plan.grain, [&](int64_t begin, int64_t end) {
+    OneByOne<K> kernel(task.problem, task.query, task.operands);
+    for (int64_t at = begin; at < end; ++at) {
+      if ((at - begin + 1) % task.plan.grain == 0) check_interrupt();
+      kernel.run(at);
+    }
+  });
+}
+
+// Calls run_tiled(key, task), with a key of the right type, for the plans that have tiles.
+template <class RunTiled>
+void run(const Problem& problem, const Query& query, const Operands& operands,
+         const RunTiled& run_tiled) {
+  if (problem.mask.is_shared()) {
+    return expand_mask(problem, operands, [&](const Problem& part, const Operands& its) {
+      run(part, query, its, run_tiled);
+    });
+  }
+  const Task task{problem, query, operands, select(problem, query, kVectorBytes, Isa::kIsTuned)};
+  with_key_type(bytes_of(query.dtype), [&](auto key) {
+    task.plan.tiling ? run_tiled(key, task) : run_one_by_one<decltype(key)>(task);
+  });
+}
+
+}  // namespace torchpool::cpu::order
