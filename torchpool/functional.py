@@ -12,6 +12,7 @@ import typing as _typing
 from torchpool._arguments import padding as _padding
 from torchpool._families import average as _average
 from torchpool._families import dilate as _dilate
+from torchpool._families import fractional as _fractional
 from torchpool._families import gem as _gem
 from torchpool._families import max as _max
 from torchpool._families import mode as _mode
@@ -23,6 +24,7 @@ from torchpool._functions import without_step as _without_step
 if _typing.TYPE_CHECKING:
     from torchpool._functions.overloads import (
         AdaptivePools,
+        FractionalPool,
         GlobalPools,
         QuantilePools,
         SlidingPools,
@@ -49,6 +51,9 @@ global_var_mean_pool1d, global_var_mean_pool2d, global_var_mean_pool3d = (
     _variance.global_var_mean_poolNd
 )
 global_gem_pool1d, global_gem_pool2d, global_gem_pool3d = _gem.global_gem_poolNd
+fractional_max_pool2d, fractional_max_pool3d = _typing.cast(
+    "list[FractionalPool]", _fractional.fractional_max_poolNd
+)
 max_unpool1d, max_unpool2d, max_unpool3d = _unpool.max_unpoolNd
 max_pool1d_grad, max_pool2d_grad, max_pool3d_grad = _max.max_poolNd_grad
 avg_pool1d_grad, avg_pool2d_grad, avg_pool3d_grad = _average.avg_poolNd_grad

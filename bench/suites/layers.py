@@ -28,7 +28,8 @@ def problems(device: str, dtypes: Sequence[str]) -> Iterator[tuple[Labels, Probl
         if device == "cuda" and batch > 1:
             batch *= math.ceil(GPU_INPUT_BYTES / (math.prod(layer["shape"]) * itemsize))
         problem = Problem(op, (batch, *rest), layer["kwargs"], dtype, layout, passes, device)
-        yield problem.labels(layer["name"], "unpooling" if "unpool" in op else "pooling"), problem
+        group = "unpooling" if "unpool" in op else "fractional" if "fractional" in op else "pooling"
+        yield problem.labels(layer["name"], group), problem
 
 
 def _last_sample(t: Tensor) -> Tensor:
@@ -43,11 +44,17 @@ def _checked(
 ) -> tuple[Call, tuple[Tensor, ...]]:
     """Returns the call and its results. One sample is checked, since torch can take seconds."""
     call = bind(problem.pool(side), inputs, grad)
+    torch.manual_seed(0)
     with state_of(side)():
         results = outputs(call())
+    tolerance = max(2 * torch.finfo(inputs[0].dtype).eps, 1e-4)
+    if "fractional" in problem.op:  # Its windows depend on the seed, the batch and the type.
+        torch.manual_seed(0)
+        whole = outputs(bind(problem.pool("torch"), inputs, grad)())
+        torch.testing.assert_close(results, whole, rtol=tolerance, atol=4 * tolerance)
+        return call, results
     samples = [_last_sample(t) for t in inputs]
     expected = bind(problem.pool("torch"), samples, grad if grad is None else _last_sample(grad))()
-    tolerance = max(2 * torch.finfo(inputs[0].dtype).eps, 1e-4)
     found = tuple(map(_last_sample, results))
     torch.testing.assert_close(found, outputs(expected), rtol=tolerance, atol=1e-4)
     return call, results

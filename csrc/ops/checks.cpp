@@ -44,6 +44,20 @@ void check_storage(const char* name, const at::Tensor& tensor) {
               "; its data was freed or is not allocated yet");
 }
 
+void check_operand(const char* name, const at::Tensor& operand, at::ScalarType type,
+                   at::Device device, c10::SymIntArrayRef sizes) {
+  TORCH_CHECK_TYPE(operand.scalar_type() == type, name, " must have type ", name_of(type), ", got ",
+                   name_of(operand.scalar_type()));
+  TORCH_CHECK_VALUE(operand.device() == device, name, " must be on ", device, ", got ",
+                    operand.device());
+  bool matches = operand.sym_sizes().size() == sizes.size();
+  for (int64_t d = 0; matches && d < operand.dim(); ++d) {
+    matches = operand.sym_size(d).sym_eq(sizes[d]).expect_true(__FILE__, __LINE__);
+  }
+  TORCH_CHECK_VALUE(matches, name, " must have shape ", sizes, ", got ", operand.sym_sizes());
+  check_storage(name, operand);
+}
+
 std::string name_of(at::ScalarType type) {
   return c10::str("torch.", c10::getDtypeNames(type).first);
 }

@@ -26,6 +26,10 @@ void check_type(const char* name, const at::Tensor& tensor, Types allowed);
 // FSDP and offloading free a tensor's storage, and leave its sizes.
 void check_storage(const char* name, const at::Tensor& tensor);
 
+// Requires that it has this type, device and shape, and its data.
+void check_operand(const char* name, const at::Tensor& operand, at::ScalarType type,
+                   at::Device device, c10::SymIntArrayRef sizes);
+
 // As Python prints it: torch.int64, not Long.
 std::string name_of(at::ScalarType type);
 

@@ -66,18 +66,7 @@ c10::SymDimVector Layout::with_pooled(const at::Tensor& like, c10::SymIntArrayRe
 
 void Layout::check(const char* name, const at::Tensor& operand, at::ScalarType type,
                    const at::Tensor& like, c10::SymIntArrayRef pooled) const {
-  TORCH_CHECK_TYPE(operand.scalar_type() == type, name, " must have type ", name_of(type), ", got ",
-                   name_of(operand.scalar_type()));
-  TORCH_CHECK_VALUE(operand.device() == like.device(), name, " must be on ", like.device(),
-                    ", got ", operand.device());
-  const c10::SymDimVector sizes = with_pooled(like, pooled);
-  bool matches = operand.dim() == ndim_;
-  for (int64_t d = 0; matches && d < ndim_; ++d) {
-    matches = operand.sym_size(d).sym_eq(sizes[d]).expect_true(__FILE__, __LINE__);
-  }
-  TORCH_CHECK_VALUE(matches, name, " must have shape ", c10::SymIntArrayRef(sizes), ", got ",
-                    operand.sym_sizes());
-  check_storage(name, operand);
+  check_operand(name, operand, type, like.device(), with_pooled(like, pooled));
 }
 
 at::Tensor Layout::allocate(const at::Tensor& like, c10::SymIntArrayRef pooled,

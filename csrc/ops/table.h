@@ -6,6 +6,7 @@
 #include "ops/avg_pool.h"
 #include "ops/dilate.h"
 #include "ops/flat.h"
+#include "ops/fractional_max_pool.h"
 #include "ops/max_pool.h"
 #include "ops/pad.h"
 #include "ops/quantile_pool.h"
@@ -62,6 +63,12 @@ void for_each_operator(const Define& define) {
          "Tensor values, Tensor indices, SymInt[] output_size, " WINDOWS);
   define("unpool_transpose", unpool_transpose,
          "Tensor input, Tensor indices, int rank, int dim, bool channels_last");
+  define("fractional_max_pool", fractional_max_pool,
+         "Tensor input, Tensor samples, int dim, SymInt[] size, SymInt[] output_size");
+  define("fractional_scatter", fractional_scatter,
+         "Tensor values, Tensor indices, int dim, SymInt[] size, SymInt[] input_size");
+  define("fractional_gather", fractional_gather,
+         "Tensor input, Tensor indices, int dim, SymInt[] size");
   define("dilate", dilate, "Tensor input, SymInt[] strides, Scalar value, int? innermost");
 }
 

@@ -1,6 +1,7 @@
 #include "switch/arguments.h"
 
 #include <ATen/Context.h>
+#include <c10/util/accumulate.h>
 
 #include "ops/backend.h"
 #include "ops/checks.h"
@@ -46,7 +47,8 @@ Refusal check_tensors(const Operator& op, Arguments arguments) {
     if (!tensor.defined()) return kUnusual;
     if (!ops::has_ordinary_keys(tensor.key_set())) return "not a plain dense tensor";
     if (tensor.numel() == 0) return "an empty tensor";
-    // Every operand has the input's batch and channels.
+    if (&argument != &arguments[0] && tensor.is_same(samples_of(op, arguments))) continue;
+    // Every other operand has the input's batch and channels.
     const int64_t dim = input.dim() - op.rank;
     if ((dim != 1 && dim != 2) || tensor.dim() != input.dim() ||
         tensor.device() != input.device() ||
@@ -102,6 +104,22 @@ bool read_sliding(const Operator& op, Arguments options, Pooling& p) {
   return options[5].isNone() || p.divisor_override != 0;
 }
 
+bool read_fractional(const Operator& op, Arguments arguments, Pooling& p) {
+  const Arguments options = arguments.slice(1 + (op.role == Role::Backward));
+  if (!read_axes(options[0], op.rank, false, 1, p.fractional_kernel) ||
+      !read_axes(options[1], op.rank, false, 1, p.size)) {
+    return false;
+  }
+  // In 3d, torch wants an element to spare.
+  for (int64_t axis = 0; axis < p.rank && p.rank == 3; ++axis) {
+    if (p.size[axis] + p.fractional_kernel[axis] > p.shape[p.ndim - p.rank + axis]) return false;
+  }
+  const Tensor& first = arguments[0].toTensor();
+  if (op.role == Role::Backward) return first.sizes().slice(p.ndim - p.rank) == p.axes(p.size);
+  const Tensor& samples = options[2].toTensor();
+  return samples.dim() == 3 && samples.scalar_type() == first.scalar_type();
+}
+
 bool read_options(const Operator& op, Arguments arguments, Pooling& p) {
   const bool is_backward = op.role == Role::Backward;
   if (is_sliding(op.family)) return read_sliding(op, arguments.slice(1 + is_backward), p);
@@ -150,12 +168,14 @@ bool is_read_in_place(const Tensor& input, const Pooling& p) {
 }  // namespace
 
 Refusal read(const Operator& op, Arguments arguments, Pooling& p) {
-  if (op.family == Family::Fractional) return "torchpool has no fractional pooling";
   if (const Refusal refusal = check_tensors(op, arguments)) return refusal;
   const Tensor& given = input_of(op, arguments);
   const Tensor input = op.rank == 1 ? given.unsqueeze(-2) : given;
   p = {op.family, std::max<int64_t>(op.rank, 2), input.dim()};
   std::copy(input.sizes().begin(), input.sizes().end(), p.shape.begin());
+  // Its results are always contiguous, and its operator finds the input's format.
+  if (op.family == Family::Fractional)
+    return read_fractional(op, arguments, p) ? nullptr : kUnusual;
   if (!read_options(op, arguments, p)) return kUnusual;
 
   const bool is_contiguous = input.suggest_memory_format() == at::MemoryFormat::Contiguous;
@@ -176,6 +196,14 @@ Refusal read(const Operator& op, Arguments arguments, Pooling& p) {
 }
 
 bool takes_indices(const Operator& op, const Pooling& p, const Tensor& indices) {
+  if (op.family == Family::Fractional) {
+    if (is_in_builtin_derivative()) return true;
+    if (!indices.is_cpu()) return torch_may_refuse(op);
+    // Here our kernel follows any index in the volume, and torch's refuses the others.
+    const auto [least, most] = indices.aminmax();
+    const int64_t volume = c10::multiply_integers(p.input_shape().slice(p.ndim - p.rank));
+    return least.item<int64_t>() >= 0 && most.item<int64_t>() < volume;
+  }
   if (indices.is_cpu()) return p.windows_hold(indices);
   // A GPU cannot tell without a synchronisation, except by asserting. But torch's kernel for 2d
   // windows ignores other indices too, and a derivative has those of its forward pass.
@@ -184,6 +212,7 @@ bool takes_indices(const Operator& op, const Pooling& p, const Tensor& indices) 
 }
 
 std::vector<c10::IValue> backward_options(const Pooling& p) {
+  if (p.family == Family::Fractional) return {p.axes(p.fractional_kernel), p.axes(p.size)};
   if (!is_sliding(p.family)) return {};
   std::vector<c10::IValue> options{p.axes(p.size), p.axes(p.stride), p.axes(p.padding)};
   if (p.family == Family::Max) options.emplace_back(p.axes(p.dilation));

@@ -16,6 +16,12 @@ inline const Tensor& input_of(const Operator& op, Arguments arguments) {
   return arguments[op.role == Role::Backward].toTensor();
 }
 
+// Undefined, but for fractional pooling.
+inline Tensor samples_of(const Operator& op, Arguments arguments) {
+  const bool has_them = op.family == Family::Fractional && op.role == Role::Forward;
+  return has_them ? arguments[3].toTensor() : Tensor();
+}
+
 // Fills in `pooling`, unless it refuses. It accepts nothing that torch's checks would not, but for
 // what our operators refuse themselves. So it need not word any error: torch will.
 Refusal read(const Operator& op, Arguments arguments, Pooling& pooling);

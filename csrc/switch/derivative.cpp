@@ -107,6 +107,8 @@ struct AdaptiveMaxPool2d : Pool<AdaptiveMaxPool2d> {};
 struct AdaptiveMaxPool3d : Pool<AdaptiveMaxPool3d> {};
 struct AdaptiveAvgPool2d : Pool<AdaptiveAvgPool2d> {};
 struct AdaptiveAvgPool3d : Pool<AdaptiveAvgPool3d> {};
+struct FractionalMaxPool2d : Pool<FractionalMaxPool2d> {};
+struct FractionalMaxPool3d : Pool<FractionalMaxPool3d> {};
 
 Tensor record(const Pooling& pooling, const Tensor& input, const Tensor& output,
               const Tensor& taps) {
@@ -117,6 +119,9 @@ Tensor record(const Pooling& pooling, const Tensor& input, const Tensor& output,
   if (pooling.family == Family::Max) return apply(MaxPool2d{}, MaxPool3d{});
   if (pooling.family == Family::Average) return apply(AvgPool2d{}, AvgPool3d{});
   if (pooling.family == Family::AdaptiveMax) return apply(AdaptiveMaxPool2d{}, AdaptiveMaxPool3d{});
+  if (pooling.family == Family::Fractional) {
+    return apply(FractionalMaxPool2d{}, FractionalMaxPool3d{});
+  }
   return apply(AdaptiveAvgPool2d{}, AdaptiveAvgPool3d{});
 }
 

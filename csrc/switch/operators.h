@@ -46,13 +46,14 @@ inline constexpr Operator kOperators[] = {
     {"aten::_adaptive_avg_pool3d_backward", Family::AdaptiveAverage, 3, Role::Backward},
     {"aten::max_unpool2d", Family::Unpool, 2, Role::Forward},
     {"aten::max_unpool3d", Family::Unpool, 3, Role::Forward},
-    // Never served. They are here so that a profile can say so.
     {"aten::fractional_max_pool2d", Family::Fractional, 2, Role::Forward},
     {"aten::fractional_max_pool3d", Family::Fractional, 3, Role::Forward},
+    {"aten::fractional_max_pool2d_backward", Family::Fractional, 2, Role::Backward},
+    {"aten::fractional_max_pool3d_backward", Family::Fractional, 3, Role::Backward},
 };
 
 constexpr bool is_max(Family family) {
-  return family == Family::Max || family == Family::AdaptiveMax;
+  return family == Family::Max || family == Family::AdaptiveMax || family == Family::Fractional;
 }
 
 constexpr bool is_sliding(Family family) {

@@ -42,7 +42,14 @@ ops::WindowArguments Pooling::windows(bool channels_last) const {
           channels_last};
 }
 
-std::tuple<Tensor, Tensor> Pooling::forward(const Tensor& input, Winners winners) const {
+std::tuple<Tensor, Tensor> Pooling::forward(const Tensor& input, const Tensor& samples,
+                                            Winners winners) const {
+  if (family == Family::Fractional) {
+    TORCHPOOL_RECORD("_fractional_max_pool");
+    const Tensor own = ndim == rank + 1 ? samples[0] : samples.slice(0, 0, shape[0]);
+    return ops::fractional_max_pool(input, own, ndim - rank, symbolic(axes(fractional_kernel)),
+                                    symbolic(axes(size)));
+  }
   const ops::WindowArguments arguments = windows(input_channels_last);
   Tensor output, taps;
   if (is_max(family)) {
@@ -76,6 +83,11 @@ bool Pooling::windows_hold(const Tensor& indices) const {
 }
 
 Tensor Pooling::backward(const Tensor& grad_output, const Tensor& winners) const {
+  if (family == Family::Fractional) {
+    TORCHPOOL_RECORD("_fractional_scatter");
+    return ops::fractional_scatter(grad_output, winners, ndim - rank,
+                                   symbolic(axes(fractional_kernel)), input_size(*this));
+  }
   const ops::WindowArguments arguments = windows(gradient_channels_last);
   if (!is_max(family)) {
     TORCHPOOL_RECORD("_avg_pool_transpose");

@@ -20,7 +20,7 @@ struct Pooling {
   int64_t ndim;
   std::array<int64_t, kAxes + 2> shape;  // Of the input.
   PerAxis size;                          // The kernel or, if it does not slide, the output lengths.
-  PerAxis stride, padding, dilation;
+  PerAxis stride, padding, dilation, fractional_kernel;
   std::array<int64_t, 2 * kAxes> sides;  // The padding, before and after each axis.
   int64_t ceil_mode, count_include_pad;
   int64_t divisor_override;  // Or 0.
@@ -42,8 +42,9 @@ struct Pooling {
   }
 
   // The output and, if asked of a max, its winners. These throw c10::ValueError as the operators
-  // do.
-  std::tuple<Tensor, Tensor> forward(const Tensor& input, Winners winners) const;
+  // do. Only fractional pooling has `samples`, and its winners are always indices.
+  std::tuple<Tensor, Tensor> forward(const Tensor& input, const Tensor& samples,
+                                     Winners winners) const;
   Tensor indices_of(const Tensor& taps) const;
   bool windows_hold(const Tensor& indices) const;
   // `winners` are taps or indices, and undefined for an average.

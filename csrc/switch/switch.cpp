@@ -86,8 +86,9 @@ void rectify(const Tensor& output, const Tensor& taps) {
   }
 }
 
-Stack pool(const Operator& op, const Pooling& pooling, const Tensor& given, bool records,
+Stack pool(const Operator& op, const Pooling& pooling, Arguments arguments, bool records,
            bool rectifies) {
+  const Tensor& given = input_of(op, arguments);
   const Tensor input = op.rank == 1 ? given.unsqueeze(-2) : given;
   const bool with_indices = is_max(op.family) && op.role == Role::Forward;
   // A GPU has so little to do for each element of such a call that decoding taps would show.
@@ -99,7 +100,7 @@ Stack pool(const Operator& op, const Pooling& pooling, const Tensor& given, bool
   Tensor output, taps, indices;
   {
     const at::AutoDispatchBelowADInplaceOrView below_autograd;
-    std::tie(output, taps) = pooling.forward(input, winners);
+    std::tie(output, taps) = pooling.forward(input, samples_of(op, arguments), winners);
     if (with_indices) indices = pooling.indices_of(taps);
   }
   if (rectifies) rectify(output, records ? taps : Tensor());
@@ -196,6 +197,8 @@ class Kernel final : public c10::OperatorKernel {
           is_passed_on(arguments)) {
         return std::nullopt;
       }
+      const Tensor samples = samples_of(op_, arguments);
+      if (samples.defined() && ops::is_differentiated(samples)) return std::nullopt;
       records = keys.has(DispatchKey::AutogradFunctionality) && ops::is_differentiated(input);
       // torch's mean saves no tensor either.
       if (records && route == Route::Switch && !is_mean(op_) && is_checkpointing()) {
@@ -211,7 +214,7 @@ class Kernel final : public c10::OperatorKernel {
       if (op_.role != Role::Backward) {
         const bool rectifies =
             route == Route::Rectified && is_above_autograd_ && is_max(op_.family);
-        Stack results = pool(op_, pooling, input, records, rectifies);
+        Stack results = pool(op_, pooling, arguments, records, rectifies);
         if (rectifies) route = Route::Ours;
         return results;
       }
@@ -232,7 +235,8 @@ class Kernel final : public c10::OperatorKernel {
 c10::OperatorName out_overload(const Operator& op) {
   std::string name = op.name;
   if (const size_t at = name.find("::_"); at != std::string::npos) name.erase(at + 2, 1);
-  return {name, op.role == Role::Backward ? "grad_input" : "out"};
+  if (op.role == Role::Backward) return {name, "grad_input"};
+  return {name, op.family == Family::Fractional ? "output" : "out"};
 }
 
 // One of torch's kernels that is yet to be replaced.

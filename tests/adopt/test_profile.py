@@ -84,7 +84,6 @@ def test_the_place_is_in_an_installed_package_only_if_the_user_has_none():
 @pytest.mark.parametrize(
     ("call", "reason"),
     [
-        (lambda x: F.fractional_max_pool2d(x, 2, 2), "torchpool has no fractional pooling"),
         (lambda x: F.max_pool2d(x.to_mkldnn(), 2), "not a plain dense tensor"),
         (lambda x: F.max_pool2d(x[:0], 2), "an empty tensor"),
     ],

@@ -33,6 +33,9 @@ VALID = {
     "unpool": [Y, INDICES, [4, 6], 2, False],
     "unpool_windows": [Y, INDICES - 1, [4, 6], *WINDOWS],
     "unpool_transpose": [X, INDICES, 2, 2, False],
+    "fractional_max_pool": [X, torch.zeros(2, 3, 2), 2, [2, 2], [2, 3]],
+    "fractional_scatter": [Y, INDICES, 2, [2, 2], [4, 6]],
+    "fractional_gather": [X, INDICES, 2, [2, 2]],
     "dilate": [X, [1, 1, 2, 2], 0, None],
 }
 REFUSALS = (TypeError, ValueError, RuntimeError)

@@ -41,6 +41,8 @@ SIGNATURES = {
     "var_mean_pool": f"{MAX}, *, correction=0, {PADDED}",
     "global_var_mean_pool": f"input, *, correction=0, keepdim=True, {MASKED}",
     "global_gem_pool": f"input, p=3.0, eps=1e-06, *, keepdim=True, {MASKED}",
+    "fractional_max_pool": "input, kernel_size, output_size=None, output_ratio=None, "
+    "return_indices=False, _random_samples=None",
     "max_unpool": f"input, indices, {WINDOW}, output_size=None, *, dilation=1, layout=None",
     "max_pool_grad": f"grad_output, {MAX}, *, {LAYOUTS}",
     "avg_pool_grad": f"grad_output, {AVG}, *, dilation=1, {LAYOUTS}",
@@ -51,13 +53,17 @@ SIGNATURES = {
 }
 
 
+def ranks_of(family):
+    return RANKS[1:] if family == "fractional_max_pool" else RANKS
+
+
 def python(*arguments, folder=PACKAGE.parent):
     return subprocess.run([sys.executable, *arguments], cwd=folder, capture_output=True, text=True)
 
 
 @pytest.mark.parametrize("family", SIGNATURES)
 def test_signatures(family):
-    for rank in RANKS:
+    for rank in ranks_of(family):
         parameters = inspect.signature(function(family, rank)).parameters.values()
         bare = inspect.Signature([p.replace(annotation=p.empty) for p in parameters])
         assert str(bare) == f"({SIGNATURES[family]})"
@@ -95,7 +101,7 @@ def test_the_package_docstring_says_where_to_start():
 
 
 def test_nothing_else_is_public():
-    assert set(P.__all__) == {function(f, rank).__name__ for f in SIGNATURES for rank in RANKS}
+    assert set(P.__all__) == {function(f, n).__name__ for f in SIGNATURES for n in ranks_of(f)}
     layers = {n.title().replace("_", "").replace("D", "d") for n in P.__all__ if n.endswith("d")}
     layers = {name.replace("Gem", "GeM") for name in layers if "Grad" not in name}
     assert set(torchpool.nn.__all__) == layers | {"Dilate"}
@@ -197,6 +203,7 @@ def use(x: Tensor, either: bool) -> None:
     assert_type(P.quantile_pool1d(x, 1, 3, return_indices=True), tuple[Tensor, Tensor])
     assert_type(P.mode_pool1d(x, 3, footprint=[1, 0, 1]), Tensor)
     assert_type(P.global_var_mean_pool1d(x, mask=x), tuple[Tensor, Tensor])
+    assert_type(P.fractional_max_pool2d(x, 2, output_ratio=0.7), Tensor)
     torchpool.nn.AvgPool1d(3, padding="same", dilation=2)
     P.avg_pool2d(x, 2.5)  # type: ignore[arg-type]
 """

@@ -168,8 +168,21 @@ def global_cases():
                 yield case("statistic_gradient", dtype, *axes, **layout, mask=mask, formula=formula)
 
 
+def fractional_cases():
+    rng = random.Random(0)
+    limits = [{}, NO_32_BIT_OFFSETS | {"max_blocks": 1}]
+    for dtype, limit, rank, _ in itertools.product(FLOATS, limits, [2, 3], range(12)):
+        lengths = [rng.randint(1, rng.choice([4, 30 if rank == 2 else 9])) for _ in range(rank)]
+        kernel = [min(n, rng.choice([1, 2, 2, 3, 6])) for n in lengths]
+        most = [n - k + 1 for n, k in zip(lengths, kernel, strict=True)]
+        output = [rng.choice([m, rng.randint(1, m), rng.randint(m // 2 + 1, m)]) for m in most]
+        sizes = {"input": tuple(lengths), "output": tuple(output), "kernel": tuple(kernel)}
+        yield case("fractional", dtype, **sizes, outer=2, inner=rng.choice([1, 3]), **limit)
+
+
 def test_every_compiled_kernel_matches_the_reference(harness):
     kinds = pooling_cases, separated_cases, elementwise_cases, order_cases, global_cases
+    kinds += (fractional_cases,)
     launches = harness.run([line for cases in kinds for line in cases()])
     reached = {launch.kernel for launches_of_case in launches for launch in launches_of_case}
     assert sorted(set(harness.kernels.values()) - reached) == []
@@ -318,6 +331,20 @@ def test_windows_that_are_nearly_all_padding_are_quick(harness, operation, kerne
 def test_unpool_asserts_on_a_bad_index(harness, operation, index):
     with pytest.raises(Failure, match="indices must be -1 or within the output"):
         harness.run([case(operation, "float32", pooled=3, unpooled=6, index=index)])
+
+
+@pytest.mark.parametrize(
+    ("wrong", "message"),
+    [
+        ({"sample": -1}, "between 0 and 1"),
+        ({"sample": 65}, "between"),
+        ({"index": 0}, "own window"),
+    ],
+)
+def test_fractional_pooling_asserts_on_a_bad_sample_or_index(harness, wrong, message):
+    sizes = {"input": (9, 9), "output": (6, 6), "kernel": (2, 2)}
+    with pytest.raises(Failure, match=message):
+        harness.run([case("fractional", "float32", **sizes, **wrong)])
 
 
 @pytest.mark.parametrize("stray", [0, 7, 9])

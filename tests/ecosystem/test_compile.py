@@ -3,8 +3,16 @@
 import numpy as np
 import pytest
 import torch
-from support import all_operations, channels_last, distinct, with_gradient, with_gradients
+from support import (
+    OPERATIONS,
+    all_operations,
+    channels_last,
+    distinct,
+    with_gradient,
+    with_gradients,
+)
 from torch._dynamo.testing import CompileCounterWithBackend
+from torch.autograd import forward_ad
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -121,6 +129,8 @@ def first_call_of(operator, x):
     with Recorder():
         all_operations(x)
         with_gradients(all_operations, x)
+        with forward_ad.dual_level():  # One operator serves only derivatives of other kinds.
+            OPERATIONS["fractional"](forward_ad.make_dual(x, x))
     return [a.detach().clone() if isinstance(a, torch.Tensor) else a for a in calls[0]]
 
 

@@ -76,6 +76,17 @@ def test_dynamic_sizes():
         assert_close(run(x), operations(x))
 
 
+@pytest.mark.slow
+def test_a_fractional_ratio_of_dynamic_sizes():
+    def pool(x):
+        return P.fractional_max_pool2d(x, 2, None, 0.7, True, x[..., 0, :2].abs())
+
+    sizes = {"x": {0: Dim.DYNAMIC, 2: Dim.DYNAMIC, 3: Dim.DYNAMIC}}
+    run, _ = export(Call(pool).eval(), image(2, 3, 9, 11), dynamic_shapes=sizes)
+    for x in (image(1, 3, 20, 2), image(3, 3, 30, 90)):
+        assert_equal(run(x), list(pool(x)))
+
+
 def test_stock_options_give_stock_nodes():
     layers = nn.MaxPool2d(3, 2, 1), nn.AvgPool2d(2, ceil_mode=True), nn.AdaptiveAvgPool2d(1)
     model, x = torchpool.convert(nn.Sequential(*layers)).eval(), image(2, 3, 9, 10)

@@ -67,6 +67,19 @@ def test_every_operation(name, arrange):
         assert_close(without_kernels(lambda: OPERATIONS[name](x)), expected[0])
 
 
+@pytest.mark.parametrize("rank", [2, 3])
+def test_fractional_pooling_has_the_same_windows(rank):
+    x = sample((2, 3, *(6, 9, 40)[-rank:]))
+    x[torch.rand_like(x) < 0.1] = math.nan
+    for size in [1, 4, (5, 8, 29)[-rank:]]:
+        options = 2, size, None, True, torch.rand(2, 3, rank)
+
+        def run(options=options):
+            return with_gradient(lambda x: function("fractional_max_pool", rank)(x, *options), x)
+
+        assert_close(without_kernels(run), run(), equal_nan=True)
+
+
 @pytest.mark.parametrize("rank", RANKS)
 def test_ordinary_calls(rank):
     x = sample((2, 3, *(4, 6, 9)[-rank:]), torch.float64)

@@ -87,6 +87,12 @@ def _shared_mask(x):
     return x.new_ones((1, 1, x.shape[2], x.shape[3])).cumsum(2).cumsum(3) % 4 > 0.5
 
 
+def _fractional(x):
+    # Eighths, so that the few windows are the same in any type.
+    samples = (x.detach()[..., 0, :2] * 8).floor().remainder(8) / 8
+    return P.fractional_max_pool2d(x, (3, 2), (3, 3), None, True, samples)
+
+
 def _joined(results):
     return results[0] + results[1] / 4
 
@@ -116,6 +122,7 @@ OPERATIONS = {
     "var_mean": lambda x: _joined(P.var_mean_pool2d(x, 3, 2, 1, correction=1, mask=_mask(x))),
     "global_var_mean": lambda x: _joined(P.global_var_mean_pool2d(x, keepdim=False)),
     "gem": lambda x: P.global_gem_pool2d(x, 2.5, mask=_shared_mask(x)),
+    "fractional": _fractional,
     "unpool": lambda x: _pool_and_unpool(x, 2, x.shape[2:]),
     "unpool_default_size": lambda x: _pool_and_unpool(x, 1, None),
     "dilate": lambda x: P.dilate(x, (1, 1, 2, 3), 0.5),

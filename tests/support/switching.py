@@ -12,6 +12,7 @@ import torchpool
 # Those that do arithmetic unless one of ours runs inside them.
 _KERNELS = ("_with_indices", "_backward", "avg_pool2d", "avg_pool3d", "adaptive_max_pool2d")
 _KERNELS += ("adaptive_max_pool3d", "max_pool1d", "unpool2d", "unpool3d")
+_KERNELS += ("fractional_max_pool2d", "fractional_max_pool3d")
 
 
 def kernels_reached(function):

@@ -20,7 +20,7 @@ _OURS = {layer._stock: layer for layer in _LAYERS.values() if layer._stock}
 _LAYER_OF = {layer._function: layer for layer in _OURS.values()}
 
 # As TorchScript and as torch.fx print them.
-_TORCH_POOLING = re.compile(r"aten(::|\.)_?(adaptive_)?(max|avg)_(un)?pool\dd")
+_TORCH_POOLING = re.compile(r"aten(::|\.)_?(adaptive_|fractional_)?(max|avg)_(un)?pool\dd")
 _OUR_OPERATORS = re.compile(r"torchpool(::|\.)_[a-z_]+")
 
 
@@ -154,6 +154,7 @@ def _torch_call(
         raise ArgumentError(f"{where}, and torch's cannot take its mask")
     # The layer knows torch's spellings. For a size that the graph computes, any length will do.
     constants: Any = fx.map_arg(given, lambda _: 1 << 20)
+    constants = {name: value for name, value in constants.items() if name != "_random_samples"}
     parameters = inspect.signature(_LAYER_OF[function]).parameters
     layer = _LAYER_OF[function](**{n: v for n, v in constants.items() if n in parameters})
     if options := layer._beyond_torch():

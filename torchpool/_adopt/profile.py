@@ -188,7 +188,8 @@ def _saving_of_fuse(name: str, input: Tensor, output: Tensor) -> int:
     if maker and maker.name() == "UnsqueezeBackward0":  # As torch's 1d pooling calls the 2d one.
         maker = maker.next_functions[0][0]
     is_pair = maker and maker.name() == "ReluBackward0" and "max_pool" in name
-    if not is_pair or "with_indices" in name or torch_private.is_checkpointing():
+    gives_indices = "with_indices" in name or "fractional" in name
+    if not is_pair or gives_indices or torch_private.is_checkpointing():
         return 0
     # A sliding window's int64 index also becomes one byte.
     return input.nbytes + (0 if "adaptive" in name else 7 * output.numel())

@@ -78,8 +78,8 @@ class Enabled:
 def enable(*, devices: Device | Sequence[Device] | None = None) -> Enabled:
     """From now on torch's own pooling runs on our kernels, on every thread of this process.
 
-    It serves max, average, adaptive and unpooling in 1-3d, however they are called. Results keep
-    torch's shape, type and strides, and whatever we do not serve still goes to torch. Enabling
+    It serves max, average, adaptive, fractional and unpooling, however they are called. Results
+    keep torch's shape, type and strides, and whatever we do not serve still goes to torch. Enabling
     twice is the same as once.
 
     Args:

@@ -15,6 +15,7 @@ from torchpool._extension import C
 
 Sizes: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 OutputSize: TypeAlias = SupportsIndex | Sequence[SupportsIndex | None] | None
+Ratios: TypeAlias = float | Sequence[float]
 
 
 def check_tensor(name: str, value: object) -> None:

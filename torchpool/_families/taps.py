@@ -36,10 +36,7 @@ def scatter_taps(
             f"grad_output must have shape {list(taps.shape)}, got {list(values.shape)}"
         )
     pooled = Pooled(windows.dim, len(input_size), windows.channels_last)
-    terms, index = widened(pooled.volumes(values)), pooled.volumes(taps)
-    zeros = terms.new_zeros(*terms.shape[:-1], math.prod(input_size))
-    sums = zeros.scatter_add(-1, index.clamp(min=0), terms.masked_fill(index < 0, 0))
-    return pooled.leave_volumes(sums.to(values.dtype), input_size)
+    return scatter(values, taps, input_size, pooled)
 
 
 @Operator
@@ -90,6 +87,14 @@ def _sums(
 def gather(volumes: Tensor, indices: Tensor, absent: float) -> Tensor:
     """Index -1 reads `absent`."""
     return volumes.gather(-1, indices.clamp(min=0)).masked_fill(indices < 0, absent)
+
+
+def scatter(values: Tensor, indices: Tensor, size: Sequence[int], pooled: Pooled) -> Tensor:
+    """Adds each value at its index, in volumes of this size. Index -1 adds nothing."""
+    terms, index = widened(pooled.volumes(values)), pooled.volumes(indices)
+    zeros = terms.new_zeros(*terms.shape[:-1], math.prod(size))
+    sums = zeros.scatter_add(-1, index.clamp(min=0), terms.masked_fill(index < 0, 0))
+    return pooled.leave_volumes(sums.to(values.dtype), size)
 
 
 def places(x: Tensor, mask: Tensor | None, g: Geometry) -> Tensor:

@@ -43,15 +43,18 @@ def named_for_each_rank(
     name: str, body: Callable[..., Step[R]], *bound: object
 ) -> Ranks[Callable[..., R]]:
     """`bound` are the arguments of `body` before the rank."""
+    first, second, third = [of_rank(name, body, rank, *bound, has_step=True) for rank in (1, 2, 3)]
+    return first, second, third
 
-    def of_rank(rank: int) -> Callable[..., R]:
-        call = functools.partial(body, *bound, rank)
-        function = _publish(name.replace("Nd", f"{rank}d"), call, has_step=True)
-        parameters = inspect.signature(function).parameters
-        function.__doc__ = _help.for_function(body.__doc__, name, rank, parameters)
-        return function
 
-    return of_rank(1), of_rank(2), of_rank(3)
+def of_rank(
+    name: str, body: Callable[..., object], rank: int, *bound: object, has_step: bool
+) -> Callable[..., Any]:
+    call = functools.partial(body, *bound, rank)
+    function = _publish(name.replace("Nd", f"{rank}d"), call, has_step)
+    parameters = inspect.signature(function).parameters
+    function.__doc__ = _help.for_function(body.__doc__, name, rank, parameters)
+    return function
 
 
 def _publish(name: str, call: "functools.partial[Any]", has_step: bool) -> Callable[..., Any]:

@@ -9,7 +9,7 @@ from typing_extensions import Unpack
 
 from torchpool._arguments.padding import Padding
 from torchpool._arguments.tables import Table
-from torchpool._arguments.values import OutputSize, Sizes
+from torchpool._arguments.values import OutputSize, Ratios, Sizes
 from torchpool._functions import Ranks
 
 class Options(TypedDict, total=False):
@@ -120,6 +120,29 @@ class GlobalMaxPool(Protocol):
     @overload
     def __call__(
         self, input: Tensor, return_indices: bool, **options: Unpack[GlobalOptions]
+    ) -> Tensor | tuple[Tensor, Tensor]: ...
+
+
+class FractionalPool(Protocol):
+    """The maximum of windows that lie at uneven, random steps."""
+
+    @overload
+    def __call__(
+        self, input: Tensor, kernel_size: Sizes, output_size: Sizes | None = None,
+        output_ratio: Ratios | None = None, return_indices: Literal[False] = False,
+        _random_samples: Tensor | None = None,
+    ) -> Tensor: ...
+    @overload
+    def __call__(
+        self, input: Tensor, kernel_size: Sizes, output_size: Sizes | None = None,
+        output_ratio: Ratios | None = None, *, return_indices: Literal[True],
+        _random_samples: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor]: ...
+    @overload
+    def __call__(
+        self, input: Tensor, kernel_size: Sizes, output_size: Sizes | None = None,
+        output_ratio: Ratios | None = None, return_indices: bool = False,
+        _random_samples: Tensor | None = None,
     ) -> Tensor | tuple[Tensor, Tensor]: ...
 
 

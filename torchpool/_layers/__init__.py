@@ -48,7 +48,8 @@ class Layer(torch_private.Traceable):
     _function: ClassVar[Callable[..., Any]]
     _positional: ClassVar[tuple[str, ...]]  # The options that its function takes in this order,
     _keywords: ClassVar[tuple[tuple[str, object], ...]]  # and the others, with their defaults.
-    _stock: ClassVar[Any] = None  # The twin.
+    _stock: ClassVar[Any] = None  # The twin,
+    _example: ClassVar[tuple[int, ...]] = (1,)  # and arguments that make one.
 
     def __init_subclass__(cls, rank: int | None = None, **keywords: object) -> None:
         super().__init_subclass__(**keywords)
@@ -101,7 +102,7 @@ class Layer(torch_private.Traceable):
         if not self._is_published:
             return None
         path = tracer.path_of_module(self)
-        is_leaf = tracer.is_leaf_module((self._stock or torch.nn.Identity)(1), path)
+        is_leaf = tracer.is_leaf_module((self._stock or torch.nn.Identity)(*self._example), path)
         return tracer.create_proxy("call_module", path, args, kwargs) if is_leaf else None
 
     def extra_repr(self) -> str:

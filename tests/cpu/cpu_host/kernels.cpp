@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "../../cuda/cuda_host/fractional.h"
 #include "../../cuda/cuda_host/reference.h"
 #include "../../cuda/cuda_host/statistics.h"
 #include "problems.h"
@@ -432,6 +433,46 @@ void check(const std::string& name, const Geometry& g, DType dtype, Random& rand
                      : run(Check<int64_t>(g, dtype, random, is_plain));
 }
 
+// Some samples and indices are wild.
+void check_fractional(const std::string& name, Random& random) {
+  const DType dtype = static_cast<DType>(random.below(4));
+  context = name + ", fractional, type " + std::to_string(static_cast<int>(dtype));
+  FractionalGeometry g{random.one_in(2) ? 2 : 3, random.one_of({1, 2}), {}, random.one_of({1, 3})};
+  for (int a = kAxes - g.rank; a < kAxes; ++a) {
+    const int64_t length = 1 + random.below(random.one_of({4, g.rank == 2 ? 90 : 16}));
+    const int64_t kernel = std::min(length, random.one_of({1, 2, 2, 3, 5}));
+    const int64_t most = length - kernel + 1;
+    g.axes[a] = {length, random.one_of({most, 1 + random.below(most)}), kernel};
+  }
+  Tensor input(dtype, g.volumes() * g.input_volume()), samples(dtype, g.volumes() * g.rank);
+  Tensor output(dtype, g.volumes() * g.output_volume()), values(dtype, output.size);
+  Tensor indices(DType::Int64, output.size), sums(dtype, input.size);
+  const auto draw = [&](Tensor& tensor, int64_t steps, int rarity) {
+    constexpr double kSpecial[] = {NAN, INFINITY, -INFINITY, -3, 1024};
+    for (int64_t i = 0; i < tensor.size; ++i) {
+      const bool is_special = rarity > 0 && random.one_in(rarity);
+      tensor.set(i, is_special ? kSpecial[random.below(5)] : 1.0 * random.below(steps + 1) / steps);
+    }
+  };
+  draw(input, 8, random.one_of({0, 2, 30})), draw(samples, 64, 20), draw(values, 8, 0);
+  kKernels.fractional_max_pool(g, dtype, input.data, samples.data, output.data,
+                               indices.as<int64_t>());
+  std::vector<double> maxima, expected(sums.size);
+  std::vector<int64_t> winners;
+  for (const auto [volume, index, value] : fractional_winners(
+           g, fraction_bits(dtype) + 1, [&](int64_t i) { return input.get<double>(i); },
+           [&](int64_t i) { return samples.get<double>(i); })) {
+    if (!winners.empty()) {
+      expected[volume * g.input_volume() + index] += values.get<double>(winners.size());
+    }
+    maxima.push_back(value), winners.push_back(index);
+  }
+  expect("output", output, maxima), expect("indices", indices, winners);
+  indices.set(0, random.one_of({-1, g.input_volume(), int64_t{1} << 40}));
+  kKernels.fractional_scatter(g, dtype, values.data, indices.as<int64_t>(), sums.data);
+  expect("sums", sums, expected, /*is_rounded=*/true);
+}
+
 // The average of every two neighbouring 16-bit floats is a tie, which must go to the even one.
 void check_rounding(DType dtype) {
   constexpr int kCount = 1 << 16;
@@ -459,6 +500,7 @@ int main(int, char** argv) {
     const Geometry g = draw_geometry(random);
     const DType dtype = static_cast<DType>(random.one_in(2) ? random.below(4) : random.below(10));
     check("case " + std::to_string(seed), g, dtype, random, Kind::Drawn);
+    check_fractional("case " + std::to_string(seed), random);
   }
   check_rounding(DType::Float16), check_rounding(DType::BFloat16);
   Random random(0);

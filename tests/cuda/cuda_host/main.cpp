@@ -12,6 +12,7 @@
 
 #include "buffer.h"
 #include "device.h"
+#include "fractional.h"
 #include "reductions/statistics.h"
 #include "reference.h"
 #include "statistics.h"
@@ -99,6 +100,7 @@ class Case {
         {"pad", [&] { pad(false); }},
         {"pad_transpose", [&] { pad(true); }},
         {"slice", [&] { slice(); }},
+        {"fractional", [&] { fractional(); }},
         {"dilate", [&] { dilate(); }},
         {"masked_max", [&] { max_pool(true); }},
         {"masked_avg", [&] { average(false); }},
@@ -457,6 +459,34 @@ class Case {
       expected.at(transposed ? i : target).value = source[transposed ? target : i];
     }
     compare("result", result, expected);
+  }
+
+  // Both passes. A `sample`, in 64ths, or a last `index` replaces those that it would have.
+  void fractional() {
+    FractionalGeometry g{static_cast<int>(options_["input"].size()), g_.outer, {}, g_.inner};
+    for (int a = 0; a < g.rank; ++a) {
+      g.axes[kAxes - g.rank + a] = {options_["input"][a], options_["output"][a],
+                                    options_["kernel"][a]};
+    }
+    const Buffer input = sample(g.volumes() * g.input_volume()), sums = buffer(*type_, input.count);
+    const Buffer values = finite_sample(g.volumes() * g.output_volume());
+    const Buffer output = buffer(*type_, values.count);
+    Buffer indices = buffer(kInt64, values.count), samples = buffer(*type_, g.volumes() * g.rank);
+    for (int64_t i = 0; i < samples.count; ++i) samples.set(i, option("sample", below(65)) / 64.0);
+    kernels_.fractional_max_pool(g, type_->dtype, input.data(), samples.data(), output.data(),
+                                 indices.data<int64_t>());
+    std::vector<Expected> maxima, winners, expected(sums.count);
+    for (const auto [volume, index, value] : fractional_winners(
+             g, type_->size == 8 ? 53 : 24, [&](int64_t i) { return input[i]; },
+             [&](int64_t i) { return samples[i]; })) {
+      expected[volume * g.input_volume() + index].add(values[maxima.size()]);
+      maxima.push_back({value}), winners.push_back({static_cast<Number>(index)});
+    }
+    compare("output", output, maxima), compare("indices", indices, winners);
+    if (!options_["index"].empty()) indices.set(indices.count - 1, option("index"));
+    kernels_.fractional_scatter(g, type_->dtype, values.data(), indices.data<int64_t>(),
+                                sums.data());
+    compare("sums", sums, expected);
   }
 
   void dilate() {
