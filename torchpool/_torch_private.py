@@ -296,6 +296,51 @@ def is_inductor_tracing() -> bool:
     return V.aot_compilation is True or not isinstance(V.fake_mode, NullHandler)
 
 
+@_needed_for("torch.compile under enable")
+def is_packaging() -> bool:
+    """Whether Inductor is compiling ahead of time on this thread, as AOTInductor."""
+    from torch._inductor.virtualized import V
+
+    return V.aot_compilation is True
+
+
+@_needed_for("torch.compile under enable")
+def intercept_tracing(name: str, kernel: Callable[..., object]) -> bool:
+    """Compilers will call `kernel(original, *arguments)` for this ATen operator, above autograd.
+
+    Returns whether one has called it before.
+    """
+    op, keys = getattr(torch.ops.aten, name).default, torch._C.DispatchKey
+    key = keys.CompositeImplicitAutograd if op._can_decompose() else keys.Autograd
+    was_traced = bool(op._dispatch_cache)
+    original = op.py_kernels.pop(key, functools.partial(op._op_dk, key))
+    op.py_impl(key)(functools.partial(kernel, original))
+    return was_traced
+
+
+@_needed_for("torch.compile under enable")
+def forget_compiled_code() -> None:
+    if dynamo := sys.modules.get("torch._dynamo"):
+        dynamo.reset_code_caches()
+
+
+@_needed_for("torch.compile under enable")
+def guard_frame(owner: object, attribute: str, context: Callable[[], Any]) -> None:
+    """The frame that Dynamo is tracing, if any, is compiled within `context`, and its code serves
+    only while the attribute keeps its value.
+    """
+    converter = sys.modules.get("torch._dynamo.symbolic_convert")
+    tracer = converter and getattr(converter.tls, "current_tx", None)
+    if not tracer or (frame := tracer.output).export or "call_user_compiler" in vars(frame):
+        return
+    from torch._dynamo.guards import GuardBuilder, install_guard
+    from torch._dynamo.source import AttrSource, GlobalSource
+
+    source = AttrSource(GlobalSource(frame.install_global_by_id("__torchpool", owner)), attribute)
+    install_guard(source.make_guard(GuardBuilder.EQUALS_MATCH))
+    frame.call_user_compiler = context()(frame.call_user_compiler)
+
+
 _ONNX_EXPORTER = "torch.onnx._internal.exporter._compat"
 
 

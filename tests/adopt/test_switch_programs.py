@@ -311,7 +311,10 @@ def test_recorded_programs_are_served_when_they_run():
 def test_inductor_takes_our_strides():
     """It calls torch's operator for a window this large, and checks the strides of the result."""
     pool, x = nn.AdaptiveMaxPool2d(2), channels_last(distinct(2, 3, 17, 17))
-    assert_served(partial(with_gradient, torch.compile(pool, fullgraph=True), x))
+    run = partial(with_gradient, torch.compile(pool, fullgraph=True), x)
+    with torchpool.enable():
+        run()  # The profiler would take tracing for calls of torch's kernels.
+    assert_served(run)
 
 
 @pytest.mark.integration
@@ -361,6 +364,7 @@ def state_after(times):
     return kernels, sys.getallocatedblocks(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 (kernels, blocks, memory), later = state_after(100), state_after(1000)
+assert not {"torch._dynamo", "torch._inductor"} & sys.modules.keys()
 assert later[0] == kernels and later[1] < blocks + 500 and later[2] < memory * 1.002
 """
 

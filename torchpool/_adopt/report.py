@@ -9,8 +9,9 @@ from torchpool._timing import Seconds, table
 _NOTICEABLE = 1.05
 _MOST_LISTED = 2
 _COMPILED = """\
-Code from torch.compile ran. Any pooling that it generated is hidden from this report, and enable()
-does not reach it. To see what there is to gain, profile again with TORCH_COMPILE_DISABLE=1."""
+Code from torch.compile ran. Any pooling that it generated is hidden from this report, but
+enable() reaches it too, and can make it many times faster. Time the program with and without that.
+To list those calls, with their gain in eager code, profile again with TORCH_COMPILE_DISABLE=1."""
 
 
 @dataclass

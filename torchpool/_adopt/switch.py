@@ -5,16 +5,28 @@ import inspect
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import ClassVar, ParamSpec, TypeVar
 
 import torch
 
+from torchpool import _torch_private as torch_private
+from torchpool._adopt import compiled
 from torchpool._extension import C
 
 P = ParamSpec("P")
 R = TypeVar("R")
 Device = str | torch.device
+
+
+def _throw(devices: int) -> int:
+    before = C.set_enabled(devices)
+    compiled.follow(devices)
+    return before
+
+
+with suppress(torch_private.TorchChangedError):  # The import must not fail.
+    torch_private.never_compiled(_throw)  # A compiled function can call `enable`.
 
 
 class Enabled:
@@ -30,7 +42,7 @@ class Enabled:
     def _begin(self) -> None:
         with self._lock:
             if self not in self._open:
-                self._before, self._thread = C.set_enabled(self._devices), threading.get_ident()
+                self._before, self._thread = _throw(self._devices), threading.get_ident()
                 self._open[self] = None
 
     def _end(self) -> None:
@@ -42,7 +54,7 @@ class Enabled:
                 if later._depth > 0 or later._thread != self._thread:
                     later._before = self._before
                     return
-            C.set_enabled(self._before)
+            _throw(self._before)
 
     def __enter__(self) -> "Enabled":
         with self._lock:
@@ -79,8 +91,9 @@ def enable(*, devices: Device | Sequence[Device] | None = None) -> Enabled:
     """From now on torch's own pooling runs on our kernels, on every thread of this process.
 
     It serves max, average, adaptive, fractional and unpooling, however they are called. Results
-    keep torch's shape, type and strides, and whatever we do not serve still goes to torch. Enabling
-    twice is the same as once.
+    keep torch's shape, type and strides, and whatever we do not serve still goes to torch.
+    ``torch.compile`` uses our kernels where they beat Inductor's code. Enabling twice is the same
+    as once.
 
     Args:
         devices: ``"cpu"``, ``"cuda"`` or a sequence of them. Others stay with torch. By default it
@@ -95,7 +108,8 @@ def enable(*, devices: Device | Sequence[Device] | None = None) -> Enabled:
 
 def disable() -> None:
     """Gives torch's pooling back to torch. Graphs recorded while enabled still run backward."""
-    C.set_enabled(0)
+    with Enabled._lock:
+        _throw(0)
 
 
 def is_enabled() -> bool:

@@ -28,8 +28,19 @@ def fingerprint() -> str:
     return digest.hexdigest()
 
 
-def _fake_call(mode: Any, *call: object) -> object:
+def _add_build() -> None:
     torch_private.add_to_cache_keys("torch.ops.torchpool", fingerprint)
+
+
+def tagged(state: object) -> Any:
+    """A context for compiling a graph that gets our operators only after the cache is asked."""
+    _add_build()  # Now, or later graphs would have other keys after a hit than after a miss.
+    config: Any = torch.compiler.config
+    return config.patch(cache_key_tag=f"{config.cache_key_tag} torchpool {state}")
+
+
+def _fake_call(mode: Any, *call: object) -> object:
+    _add_build()
     return mode.__torch_dispatch__(*call)
 
 

@@ -7,12 +7,15 @@ also fixes a layout, which Inductor would have to copy its own to, and back.
 """
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Size, Tensor
 from torch.compiler import is_dynamo_compiling
 
 from torchpool import _torch_private as torch_private
+from torchpool._arguments.layout import is_channels_last
+from torchpool._arguments.values import sizes
 from torchpool._arguments.windows import are_static
 from torchpool._export import reroute, stock
 from torchpool._export.geometry import Geometry
@@ -69,6 +72,18 @@ def fuses_mask(input: Tensor, g: Geometry) -> bool:
     if not input.is_cpu or (input.dim() == 4 and may_change_layouts()):
         return True
     return bool(g.reduced) and (g.innermost is not None or g.dims[-1] < input.dim() - 1)
+
+
+def takes_from_torch(x: Tensor, rank: int, is_adaptive: bool, size: Sequence[int]) -> bool:
+    """Whether, under `enable`, a call of torch's becomes ours. `size` is its first option.
+
+    Inductor leaves large adaptive windows to ATen, where the switch serves them in any layout.
+    """
+    if is_adaptive:
+        is_global = are_static(size) and set(size) == {1}
+        is_scalar = x.is_cpu and not is_channels_last(x, rank) and not may_change_layouts()
+        return is_scalar and not is_global
+    return x.is_cpu or math.prod(sizes("kernel_size", size, rank)) > _MOST_TAPS
 
 
 def stored_mask(mask: Tensor, input_shape: Size) -> Tensor:
