@@ -22,7 +22,7 @@ from bench.results import (
     mean_speedup,
     select,
 )
-from bench.suites import PUBLISHED_SUITES, cliffs, recipes
+from bench.suites import PUBLISHED_SUITES, cliffs, programs, recipes
 
 PAGES = ROOT / "README.md", ROOT / "docs/performance.md"
 BLOCK = re.compile(r"(<!-- measured: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
@@ -185,6 +185,28 @@ def cliff_counts(results: Sequence[Result]) -> str:
     return _table(heading, rows, 1)
 
 
+def compiled_programs(results: Sequence[Result]) -> str:
+    def misses(rival: str, result: Result) -> bool:
+        most = programs.TARGETS[result.labels.group].get(rival, float("inf"))
+        return result.seconds["enable"] > most * result.seconds[rival]
+
+    def against(rival: str, result: Result) -> str:
+        text = times(result.seconds[rival] / result.seconds["enable"])
+        return f"**{text}**" if misses(rival, result) else text
+
+    columns: list[Column] = []
+    for layout in LAYOUTS:
+        labels = {"layout": layout}
+        columns += [
+            (f"compiled, {layout}", labels, _milliseconds),
+            ("with `enable`", labels, partial(against, "torch")),
+            ("that against eager with `enable`", labels, partial(against, "eager")),
+        ]
+    aims = [misses(rival, r) for r in results for rival in programs.TARGETS[r.labels.group]]
+    table = _grid(results, {"name": "program"}, columns)
+    return f"{table}\n\nOf the {len(aims)} figures with an aim, {sum(aims) or 'none'} missed it."
+
+
 def compiled_models(results: Sequence[Result]) -> str:
     row_labels = {"name": "model", "shape": "input", "passes": "passes"}
     return _grid(results, row_labels, _by_layout("convert"))
@@ -226,6 +248,7 @@ TABLES_OF_SUITES = {
     "tiny": (tiny_calls,),
     "sweep": (random_calls,),
     "cliffs": (cliff_counts,),
+    "compiled_programs": (compiled_programs,),
     "compiled": (compiled_models,),
     "onnx": (exported_models,),
     "recipes": (replacements, library_filters),

@@ -8,6 +8,7 @@ PUBLISHED_SUITES = {
     "tiny": tiny.SUITE,
     "sweep": sweep.SUITE,
     "cliffs": cliffs.SUITE,
+    "compiled_programs": programs.COMPILED,
     "compiled": compiled.SUITE,
     "onnx": onnx.SUITE,
     "recipes": recipes.SUITE,

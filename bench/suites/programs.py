@@ -1,9 +1,9 @@
-"""Whole programs as they are, under `enable`, and under `enable` after `fuse`."""
+"""Whole programs as they are and under `enable`: also after `fuse`, or under torch.compile."""
 
 import copy
 import warnings
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import product
 
@@ -18,6 +18,8 @@ from bench.runner import Case, Options, Sides, Suite
 from bench.timing import Budget, Call, timer
 
 FORMATS = {4: torch.channels_last, 5: torch.channels_last_3d}
+# Compiled under `enable`, a program aims to take at most so many times as long as these sides.
+TARGETS = {"losses": {"torch": 1.05, "eager": 1.2}, "networks": {"torch": 1.05}}
 
 
 def _step(forward: Forward, x: Tensor, has_backward: bool) -> Call:
@@ -55,17 +57,21 @@ def _saved_bytes(forward: Forward, x: Tensor) -> int:
     return sum(sizes.values())
 
 
+def _built(program: Program, layout: str, device: str) -> tuple[Forward, Tensor]:
+    forward, x = program.build(), in_layout(torch.rand(program.shape).to(device), layout)
+    if not isinstance(forward, nn.Module):
+        return forward, x.requires_grad_(program.has_backward)
+    if layout == CHANNELS_LAST and x.dim() in FORMATS:
+        forward.to(memory_format=FORMATS[x.dim()])
+    return forward.to(device), x
+
+
 def _sides(program: Program, layout: str, device: str) -> Sides:
-    stock, x = program.build(), in_layout(torch.rand(program.shape).to(device), layout)
-    forwards = {"torch": stock, "enable": stock}
+    stock, x = _built(program, layout, device)
+    forwards = {"torch": stock, "enable": copy.deepcopy(stock)}
     if isinstance(stock, nn.Module):
-        stock.to(device)
-        if layout == CHANNELS_LAST and x.dim() in FORMATS:
-            stock.to(memory_format=FORMATS[x.dim()])
         warnings.filterwarnings("ignore", "fuse: found no ReLU")  # Those networks count too.
-        forwards |= {"enable": copy.deepcopy(stock), "fuse": torchpool.fuse(copy.deepcopy(stock))}
-    else:
-        x.requires_grad_(program.has_backward)
+        forwards["fuse"] = torchpool.fuse(copy.deepcopy(stock))
 
     timers, saved_bytes, results = {}, {}, {}
     for side, forward in forwards.items():
@@ -79,16 +85,37 @@ def _sides(program: Program, layout: str, device: str) -> Sides:
     return Sides(timers, saved_bytes)
 
 
-def _cases(options: Options) -> Iterator[Case]:
+def _compiled_sides(program: Program, layout: str, device: str) -> Sides:
+    torch.compiler.reset()
+    stock, x = _built(program, layout, device)
+    timers, results = {}, {}
+    for side in ("torch", "enable", "eager"):
+        forward, state = copy.deepcopy(stock), state_of("torch" if side == "torch" else "enable")
+        if side != "eager":
+            forward = torch.compile(forward, fullgraph=True)
+        step = _step(forward, x, program.has_backward)
+        timers[side] = timer(step, state)
+        with state():
+            results[side] = step()
+        torch.testing.assert_close(results[side], results["torch"], rtol=1e-3, atol=1e-7)
+    return Sides(timers)
+
+
+def _cases(sides: Callable[[Program, str, str], Sides], options: Options) -> Iterator[Case]:
     for group, programs in {"losses": LOSSES, "networks": NETWORKS}.items():
         for program, layout in product(programs, LAYOUTS):
             shape, passes = shape_label(program.shape), PASSES[program.has_backward]
             labels = Labels(program.name, group, shape, "float32", layout, passes)
-            yield Case(labels, partial(_sides, program, layout, options.device))
+            yield Case(labels, partial(sides, program, layout, options.device))
 
 
 SUITE = Suite(
     "losses, post-processing and training steps: torch, enable and fuse",
-    _cases,
+    partial(_cases, _sides),
     Budget(rounds=9, seconds=1),
+)
+COMPILED = Suite(
+    "the same programs under torch.compile, without and with enable, beside eager code with it",
+    partial(_cases, _compiled_sides),
+    Budget(rounds=6, seconds=1),
 )
