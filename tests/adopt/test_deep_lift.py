@@ -83,6 +83,8 @@ class Masked(nn.Module):
         torchpool.nn.MaxPool1d(2, padding=1, padding_mode="circular"),
         torchpool.nn.MinPool1d(2),
         torchpool.nn.MedianPool1d(3),
+        torchpool.nn.QuantilePool1d(0.2, 3),
+        torchpool.nn.MaxPool1d(3, footprint=[1, 0, 1]),
         torchpool.nn.GlobalMaxPool1d(),
         torchpool.nn.GlobalGeMPool1d(),
         Masked(),

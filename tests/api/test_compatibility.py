@@ -9,7 +9,7 @@ import re
 
 import pytest
 import torch
-from support import DATA, assert_equal, function
+from support import DATA, assert_equal, function, values_of, with_gradient
 from torch.testing import assert_close
 
 import torchpool
@@ -19,6 +19,7 @@ WINDOWS = (
     "bool channels_last"
 )
 DIVISOR = "bool count_include_pad, int? divisor_override"
+ORDERED = f"Tensor input, Tensor? mask, {WINDOWS}, str footprint"
 SCHEMAS = [
     f"_max_pool(Tensor input, {WINDOWS}, bool minimum) -> Tensor",
     f"_max_pool_with_taps(Tensor input, {WINDOWS}, bool minimum) -> (Tensor, Tensor)",
@@ -31,6 +32,9 @@ SCHEMAS = [
     f"_masked_avg_pool(Tensor input, Tensor mask, {WINDOWS}, {DIVISOR}) -> Tensor",
     f"_median_pool(Tensor input, Tensor? mask, {WINDOWS}) -> Tensor",
     f"_median_pool_with_taps(Tensor input, Tensor? mask, {WINDOWS}) -> (Tensor, Tensor)",
+    f"_quantile_pool({ORDERED}, float q, bool is_extremum) -> Tensor",
+    f"_quantile_pool_with_taps({ORDERED}, float q, bool is_extremum) -> (Tensor, Tensor)",
+    f"_mode_pool({ORDERED}) -> Tensor",
     f"_var_mean_pool(Tensor input, Tensor? mask, {WINDOWS}, float correction) -> (Tensor, Tensor)",
     f"_pad(Tensor input, {WINDOWS}, str padding_mode) -> Tensor",
     f"_pad_transpose(Tensor values, SymInt[] input_size, {WINDOWS}, str padding_mode) -> Tensor",
@@ -95,3 +99,13 @@ def test_stored_programs(name):
     file = io.BytesIO(archive)
     program = torch.export.load(file).module() if name == "exported" else torch.jit.load(file)
     assert_close(program(*operands), expected)
+
+
+@pytest.mark.parametrize("with_taps", [False, True])
+def test_the_medians_operators(with_taps, capfd):
+    x, windows = torch.randn(2, 3, 9), (2, "floor", [4], [2], [1, 1], [1], False)
+    op = getattr(torch.ops.torchpool, "_median_pool" + "_with_taps" * with_taps)
+    expected = with_gradient(lambda x: function("median_pool", 1)(x, 4, 2, 1, mask=x > -1), x)
+    assert_equal(with_gradient(lambda x: values_of(op(x, x > -1, *windows)), x), expected)
+    assert_equal(torch.vmap(lambda x: values_of(op(x, x > -1, *windows)))(x[None])[0], expected[0])
+    assert "batching rule" not in capfd.readouterr().err

@@ -55,6 +55,13 @@ def test_convert_resnet(example):
     assert ours < stock
 
 
+def test_clean_image(example, tmp_path):
+    output = example("clean_image.py", str(tmp_path / "result.png"))
+    noisy, cleaned, sampled, voted = map(float, re.findall(r"\d+\.\d", output)[:4])
+    assert cleaned < noisy / 10 and voted < sampled / 5
+    assert (tmp_path / "result.png").is_file()
+
+
 def test_keypoint_nms(example):
     output = example("keypoint_nms.py")
     assert "max_pool2d(9, stride=1, padding=4)" in output

@@ -42,6 +42,9 @@ def calls(rank):
         (["adaptive_avg_pool_grad"], [pooled], [x]),
     ]:
         yield from ((function(family, rank), tensors, options) for family in families)
+    yield function("quantile_pool", rank), [x], [0.2, 2]
+    yield partial(with_mask, function("mode_pool", rank)), [x.long(), x > 0], window
+    yield lambda taps: P.max_pool2d(distinct(1, 4, 4), 2, footprint=taps), [torch.eye(2)], []
     yield P.dilate, [x], [[2] * x.dim()]
 
 

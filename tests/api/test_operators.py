@@ -27,6 +27,7 @@ VALID = {
     "masked_avg_pool": [X, MASK, *WINDOWS, True, None],
     "quantile_pool": [X, MASK, *WINDOWS, "1011", 0.5, False],
     "quantile_pool_with_taps": [X, MASK, *PADDED, "", 1.0, True],
+    "mode_pool": [X.int(), MASK, *PADDED, "0110"],
     "var_mean_pool": [X, MASK, *WINDOWS, 1.0],
     "pad": [X, *PADDED, "reflect"],
     "pad_transpose": [torch.ones(2, 3, 6, 6), [4, 6], *PADDED, "circular"],
@@ -107,7 +108,8 @@ def replacements(value):
         same_length = st.lists(NUMBERS, min_size=len(value), max_size=len(value))
         return same_length | st.lists(NUMBERS, max_size=7)
     if isinstance(value, str):
-        return st.sampled_from(["floor", "ceil", "same", "same_lower", "adaptive", "replicate", ""])
+        modes = ["floor", "ceil", "same", "same_lower", "adaptive", "replicate"]
+        return st.sampled_from([*modes, "", "0000", "1111", "10", "10101"])
     return st.booleans() if isinstance(value, bool) else NUMBERS
 
 

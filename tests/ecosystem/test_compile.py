@@ -22,7 +22,7 @@ import torchpool.functional as P
 OPERATORS = [
     name.split("::")[1]
     for name in sorted(torch._C._dispatch_get_all_op_names())
-    if name.startswith("torchpool::")
+    if name.startswith("torchpool::") and "median" not in name  # Only stored programs call those.
 ]
 
 

@@ -93,6 +93,25 @@ def test_files_are_small_and_hold_no_gather_for_a_mask_or_a_reflection():
     assert not any("Gather" in node.op_type for node in Exported(cheap, x, mask).proto.graph.node)
 
 
+@pytest.mark.slow
+def test_order_statistics_at_any_size():
+    def operations(x, mask):
+        ring, labels = [[1, 1, 1], [1, 0, 1], [0, 1, 1]], (x.nan_to_num() * 2).int()
+        return [
+            P.quantile_pool2d(x, 0.7, (1, 11), 1, "same"),  # In float32, 0.7 * 10 is below 7.
+            P.quantile_pool2d(x, 0.3, 3, 2, 1, return_indices=True, footprint=ring, mask=mask),
+            P.max_pool2d(x, 3, 1, 2, footprint=ring),
+            P.min_pool2d(labels, 3, 2, "same", footprint=ring, mask=mask),
+            P.mode_pool2d(labels, 2, 2, 1, mask=mask),
+            P.mode_pool2d(labels > 0, 3, 1, footprint=ring),
+        ]
+
+    model = Exported(operations, *masked_batch(2, 3, 6, 7), is_dynamic=True)
+    x, mask = masked_batch(3, 2, 9, 14)
+    x[1, 0, 4, 4] = math.nan
+    assert_equal(model.run(x, mask), model(x, mask))
+
+
 def test_gem_of_any_exponent():
     x = torch.tensor([[[1, 2, 3, 4], [1e30, 1e-30, 1e30, 1], [0, 0, 0, 0]]])
     model = Exported(lambda x, p: P.global_gem_pool1d(x, p, 0), x, torch.tensor([3.0]))

@@ -150,6 +150,8 @@ def test_aot_inductor(tmp_path):
             P.avg_pool2d(x, 2, 1, "same"),
             *P.max_pool2d(x, 2, 1, "same", return_indices=True),
             P.dilate(x, (1, 1, 2, 1), 0.5),
+            P.median_pool2d(x, 2),
+            P.min_pool2d(x, 2, footprint=[[0, 1], [1, 0]]),
         )
 
     x = torch.tensor([1.0, 2, 3, 6]).view(1, 1, 2, 2)

@@ -9,6 +9,7 @@ import warnings
 import pytest
 import torch
 import torch._lazy.ts_backend
+from hypothesis import HealthCheck, given, settings
 from support import (
     ALL_TYPES,
     OPERATIONS,
@@ -21,6 +22,7 @@ from support import (
     values_of,
     with_gradient,
 )
+from support.cases import check_order_statistics, order_cases
 from torch import nn
 from torch._subclasses import FakeTensorMode
 from torch.testing import assert_close
@@ -136,6 +138,14 @@ def test_types_and_special_values(rank, dtype):
         return [*results, function("adaptive_max_pool", rank)(x, 0), P.dilate(x, [2] * x.dim(), 1)]
 
     assert_close(without_kernels(run), run(), equal_nan=True)
+
+
+@settings(max_examples=60, suppress_health_check=list(HealthCheck))
+@given(order_cases(channels=(1, 3)))
+def test_order_statistics(drawn):
+    case, q, density = drawn
+    case.dtype = torch.float64 if case.dtype.is_floating_point else case.dtype
+    without_kernels(lambda: check_order_statistics(case, "cpu", q, density))
 
 
 @pytest.mark.parametrize("last", [False, True])

@@ -15,8 +15,10 @@ from support.cases import (
     Case,
     cases,
     check_against_reference,
+    check_order_statistics,
     check_statistics,
     check_unpool,
+    order_cases,
 )
 from torch.utils._pytree import tree_leaves
 
@@ -53,6 +55,18 @@ def test_masks_and_statistics_match_the_reference(batch, device):
         check_statistics(case, device)
         if mask:
             check_against_reference(case, device)
+
+    check()
+
+
+@batches
+def test_order_statistics_match_the_reference(batch, device):
+    @seed(batch)
+    @drawn(max_examples=min(CASES, BATCH) // 5, derandomize=False)
+    @given(order_cases())
+    def check(drawn_case):
+        case, q, density = drawn_case
+        check_order_statistics(case, device, q, density)
 
     check()
 

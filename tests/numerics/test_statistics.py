@@ -164,6 +164,7 @@ def test_a_learnable_exponent():
     ("name", "options"),
     [
         ("MedianPool1d", {"kernel_size": 3, "padding": 1, "padding_mode": "circular"}),
+        ("QuantilePool1d", {"q": 0.8, "kernel_size": 4, "dilation": 2, "footprint": (1, 0, 1, 1)}),
         ("VarMeanPool1d", {"kernel_size": 3, "stride": 2, "dilation": 2, "correction": 1}),
         ("GlobalVarMeanPool1d", {"correction": 1, "keepdim": False, "layout": "NLC"}),
         ("GlobalGeMPool1d", {"p": 2, "eps": 0.1, "out_layout": "LNC"}),

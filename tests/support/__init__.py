@@ -97,6 +97,13 @@ def _joined(results):
     return results[0] + results[1] / 4
 
 
+def _modes(x):
+    labels = _mask(x).int() + (x.detach() > 0.123)
+    return P.mode_pool2d(labels, (2, 3), 2, "same", footprint=CORNER)
+
+
+CORNER = [[1, 1, 0], [0, 0, 1]]
+
 # A call of each operation, on an (N, 4, H, W) tensor whose H and W are at least 5.
 OPERATIONS = {
     "max": lambda x: P.max_pool2d(x, 3, 2, 1),
@@ -119,6 +126,9 @@ OPERATIONS = {
     "masked_global_avg": lambda x: P.global_avg_pool2d(x, mask=_shared_mask(x).long()),
     "median": lambda x: P.median_pool2d(x, (2, 3), 2, "same", padding_mode="circular"),
     "masked_median": lambda x: P.median_pool2d(x, 2, 2, 1, return_indices=True, mask=_mask(x)),
+    "quantile": lambda x: P.quantile_pool2d(x, 0.7, (2, 3), 2, 1, footprint=CORNER, mask=_mask(x)),
+    "min_footprint": lambda x: P.min_pool2d(x, (2, 3), 2, 0, 2, footprint=CORNER),
+    "mode": lambda x: P.avg_pool2d(x, 1, 2) * _modes(x),  # Which has a gradient.
     "var_mean": lambda x: _joined(P.var_mean_pool2d(x, 3, 2, 1, correction=1, mask=_mask(x))),
     "global_var_mean": lambda x: _joined(P.global_var_mean_pool2d(x, keepdim=False)),
     "gem": lambda x: P.global_gem_pool2d(x, 2.5, mask=_shared_mask(x)),

@@ -174,6 +174,24 @@ def cases(
     )
 
 
+@st.composite
+def order_cases(draw, **limits):
+    """The arguments of `check_order_statistics`, but for the device."""
+
+    def is_quick(case):
+        if case.is_adaptive:
+            return False
+        windows, kernel = case.windows(), torch.tensor(case.options["kernel_size"])
+        outputs = math.prod(reference.output_size(windows))
+        taps = kernel.expand(len(windows)).prod().item()
+        return outputs * case.batch * case.channels < 4000 and outputs * taps < 200_000
+
+    case = draw(cases(**limits).filter(is_quick))
+    case.mask = draw(st.sampled_from([None, None, None, *MASKS]))
+    q = draw(st.sampled_from([0.5, 0, 1, 0.1, 0.25, 1 / 3, 0.7, 0.99]))
+    return case, q, draw(st.sampled_from([0.5, None, 0.9, 0.1]))
+
+
 def _check_selection(pool, inputs, values, indices, grad):
     for x in inputs:
         assert_equal(pool(x), values)
@@ -261,9 +279,25 @@ def check_statistics(case, device):
     if case.is_adaptive:
         windows = reference.adaptive(case.lengths, 1)
     else:
-        expected = reference.median_pool(x, windows, mask)
+        expected = reference.quantile_pool(x, windows, 0.5, mask)
         _check_selection(partial(case.pool("median"), mask=mask), [x], *expected, grad)
     if x.is_floating_point():
         check_variance(case.pool("var_mean"), x, windows, correction=case.seed % 4 / 2, mask=mask)
         if case.is_adaptive:
             check_gem(case.pool("gem"), x, (3.0, 1.0, 2.6, 9.5, 0.7, 2.0, 4.0)[case.seed % 7], mask)
+
+
+def check_order_statistics(case, device, q, density):
+    """Over a footprint with about this share of the taps, or none."""
+    x, windows, grad, mask = _operands(case, device)
+    options = {"mask": mask, "footprint": None}
+    if density is not None:
+        kernel = torch.tensor(case.options["kernel_size"]).expand(len(windows)).tolist()
+        draws = torch.rand(kernel)
+        options["footprint"] = (draws < density) | (draws == draws.min())
+        expected = reference.max_pool(x, windows, case.minimum, **options)
+        _check_selection(partial(case.pool("max"), **options), [x], *expected, grad)
+    expected = reference.quantile_pool(x, windows, q, **options)
+    _check_selection(partial(case.pool("quantile"), q=q, **options), [x], *expected, grad)
+    if not x.is_floating_point():
+        assert_equal(case.pool("mode")(x, **options), reference.mode_pool(x, windows, **options))

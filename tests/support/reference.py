@@ -15,6 +15,7 @@ import torch
 class Window(NamedTuple):
     positions: np.ndarray  # Of its real taps, or of the elements that its taps stand for.
     padded_count: int  # Those plus its taps in the padding.
+    first_tap: int = 0  # The place of the first position in the kernel.
 
 
 def sliding(
@@ -55,7 +56,7 @@ def _sliding_axis(length, kernel, stride, padding, dilation, ceil_mode, padding_
         offsets = np.arange(length) - start
         is_tap = (offsets >= 0) & (offsets < span) & (offsets % dilation == 0)
         padded_count = len(range(start, min(start + span, end), dilation))
-        windows.append(Window(np.flatnonzero(is_tap), padded_count))
+        windows.append(Window(np.flatnonzero(is_tap), padded_count, len(range(start, 0, dilation))))
     return windows
 
 
@@ -75,12 +76,15 @@ def output_size(windows):
     return tuple(len(axis) for axis in windows)
 
 
-def _each_window(windows, lengths):
+def _each_window(windows, lengths, footprint=None):
     """Its flat output position, its real taps as flat positions in order, and its padded count."""
     for output, axes in enumerate(itertools.product(*windows)):
         taps = np.zeros(1, np.int64)
         for window, length in zip(axes, lengths, strict=True):
             taps = (taps[:, None] * length + window.positions).ravel()
+        if footprint is not None:
+            real = tuple(slice(w.first_tap, w.first_tap + len(w.positions)) for w in axes)
+            taps = taps[np.asarray(footprint, bool)[real].ravel()]
         yield output, taps, math.prod(window.padded_count for window in axes)
 
 
@@ -106,12 +110,12 @@ def _present(mask, shape, rank):
     return _rows((torch.tensor(1) if mask is None else mask != 0).expand(shape), rank) != 0
 
 
-def _select(input, windows, mask, choose, absent):
+def _select(input, windows, mask, footprint, choose, absent):
     """`choose(values, is_present)` gives each row's value. Its first tap wins, or the last NaN."""
     rank, size = len(windows), output_size(windows)
     rows, present = _rows(input, rank), _present(mask, input.shape, rank)
     indices = np.full((len(rows), math.prod(size)), -1)
-    for output, taps, _ in _each_window(windows, input.shape[-rank:]):
+    for output, taps, _ in _each_window(windows, input.shape[-rank:], footprint):
         if len(taps):
             window, is_present = rows[:, taps], present[:, taps]
             nan = (window != window) & is_present
@@ -123,24 +127,35 @@ def _select(input, windows, mask, choose, absent):
     return _shaped(values, input, size).to(input.dtype), _shaped(indices, input, size)
 
 
-def max_pool(input, windows, minimum=False, mask=None):
+def max_pool(input, windows, minimum=False, mask=None, footprint=None):
     """Values, of the input's type, and indices."""
     loser = _losing_value(input.dtype, minimum)
 
     def extreme(window, is_present):
         return (np.min if minimum else np.max)(np.where(is_present, window, loser), 1)
 
-    return _select(input, windows, mask, extreme, loser)
+    return _select(input, windows, mask, footprint, extreme, loser)
 
 
-def median_pool(input, windows, mask=None):
+def quantile_pool(input, windows, q, mask=None, footprint=None):
     """Values, of the input's type, and indices."""
 
-    def median(window, is_present):
+    def quantile(window, is_present):
         ranked = np.sort(np.where(is_present, window, _losing_value(input.dtype, True)))
-        return ranked[np.arange(len(ranked)), (is_present.sum(1) - 1) // 2]
+        return ranked[np.arange(len(ranked)), np.floor(q * (is_present.sum(1) - 1)).astype(int)]
 
-    return _select(input, windows, mask, median, 0)
+    return _select(input, windows, mask, footprint, quantile, 0)
+
+
+def mode_pool(input, windows, mask=None, footprint=None):
+    def most_frequent(values):
+        distinct, counts = np.unique(values, return_counts=True)
+        return distinct[counts.argmax()] if len(values) else 0
+
+    def mode(window, is_present):
+        return np.array([most_frequent(v[p]) for v, p in zip(window, is_present, strict=True)])
+
+    return _select(input, windows, mask, footprint, mode, 0)[0]
 
 
 @np.errstate(all="ignore")

@@ -185,12 +185,12 @@ class Geometry(Pooled):
     def _under_footprint(self, x: Tensor, fill: float) -> Tensor:
         """Its taps are no product of the axes', so one gather finds them by their flat index."""
         kernel = zip(itertools.product(*map(range, self.size)), self.footprint, strict=True)
-        offsets = torch.tensor([tap for tap, bit in kernel if bit == "1"], device=self.device)
+        offsets = torch.tensor([tap for tap, bit in kernel if bit == "1"], device="cpu")
         index: Any = 0
         is_real: Any = True
         for end in self.ends:
             starts = torch.arange(self.outputs[end], device=self.device) * self.stride[end]
-            steps = offsets[:, end] * self.dilation[end] - self.before[end]
+            steps = offsets[:, end].to(self.device) * self.dilation[end] - self.before[end]
             at = along(steps, -1 - self.rank) + along(starts, end)
             is_real = is_real & (at >= 0) & (at < self.lengths[end])
             index = index * self.lengths[end] + at

@@ -126,7 +126,8 @@ class Operator(Generic[R, Unpack[Rest]]):
         schema = str(torch_private.schema_of(self.op))
         parameters, results = schema.partition("(")[2].split(") -> ")
         _library.define(f"_{name}({parameters.rsplit(', ', len(last))[0]}) -> {results}")
-        _library.impl(f"_{name}", lambda *flat: self.op(*flat, *last), "CompositeImplicitAutograd")
+        for key in ("CompositeImplicitAutograd", "FuncTorchBatchedDecomposition"):
+            _library.impl(f"_{name}", lambda *flat: self.op(*flat, *last), key)
 
     def form(self, target: Target) -> Callable[[Rule], Rule]:
         """Adds a better form for `target`. It may return None, for a call that it leaves."""
