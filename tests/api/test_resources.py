@@ -124,6 +124,43 @@ def test_work_follows_the_real_taps_beside_padding_on_another_axis(name):
     assert (result == 1).nonzero().tolist() == [[0, 0, 0, length]]
 
 
+@pytest.mark.integration
+def test_a_signal_stops_a_long_kernel():
+    """Each call would take hours, so a thread that went on would hang the test."""
+    run_in_a_fresh_process("""
+        import signal
+        x, scattered = torch.rand(1, 2, 4000, 4000), torch.rand(401, 401) < 0.5
+        windows = 2, "floor", [401, 401], [1, 1], [0] * 4, [1, 1], False
+        taps = "".join("01"[tap] for tap in scattered.flatten().tolist())
+        calls = [
+            lambda: P.median_pool2d(x, 401, 1, footprint=scattered),
+            lambda: torch.ops.torchpool._quantile_pool(x, None, *windows, taps, 0.5, False),
+        ]
+
+        def pool_and_go_on(*_):
+            assert P.median_pool1d(torch.arange(99.0)[None], 99).item() == 49
+            after_some_work(stop)
+
+        def stop(*_):
+            raise error
+
+        def after_some_work(handler):
+            signal.signal(signal.SIGPROF, handler)
+            signal.setitimer(signal.ITIMER_PROF, 0.2)
+
+        for threads, error in [(1, ValueError("mine")), (2, KeyboardInterrupt())]:
+            torch.set_num_threads(threads)
+            for call in calls:
+                try:
+                    after_some_work(pool_and_go_on)
+                    call()
+                except BaseException as caught:
+                    assert caught is error, caught
+                else:
+                    raise AssertionError("the call ended")
+    """)
+
+
 def test_python_threads(device):
     # Large enough for the kernels to open parallel regions of their own.
     inputs = [distinct(2, 4, 90 + n, 100 - n, device=device) for n in range(16)]
