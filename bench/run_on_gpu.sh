@@ -68,7 +68,7 @@ sanitize() {
   # The caching allocator would hide an access past the end of a tensor.
   PYTORCH_NO_CUDA_MEMORY_CACHING=1 limited compute-sanitizer --tool "$1" --error-exitcode 1 \
     --kernel-name kns=torchpool "$python" -m pytest -q tests/cuda/test_cuda_device.py \
-    -k "agrees_with_the_cpu and bfloat16"
+    -k "agrees_with_the_cpu and (bfloat16 or (a_mode and int8))"
 }
 
 step_memcheck() { sanitize memcheck; }

@@ -111,8 +111,6 @@ STATISTICS = {
     "masked_max": masked(P.max_pool2d, 3, 2, 1, return_indices=True),
     "masked_avg": masked(P.avg_pool2d, 3, 2, 1),
     "masked_global_avg": masked(P.global_avg_pool2d),
-    **{f"median_{k}": partial(P.median_pool2d, kernel_size=k, stride=2) for k in (3, 5, 6)},
-    "masked_median": masked(P.median_pool2d, 3, 2, 1, return_indices=True),
     "variance": masked(P.var_mean_pool2d, 3, 2, 1),
     "global_variance": P.global_var_mean_pool2d,
     "masked_global_variance": masked(P.global_var_mean_pool2d, correction=1),
@@ -130,6 +128,67 @@ def test_a_mask_or_statistic_agrees_with_the_cpu(name, dtype):
     for input in layouts((9, 12), dtype):
         actual, expected = (with_gradient(STATISTICS[name], x) for x in (input, input.cpu()))
         torch.testing.assert_close(actual, expected, check_device=False)
+
+
+def disk(side):
+    squares = (torch.arange(side) - side // 2) ** 2
+    return (squares[:, None] + squares <= (side // 2) ** 2).tolist()
+
+
+# These reach each size of network, a tile, and windows that are read where they lie.
+ORDER_WINDOWS = {
+    "3x3": ((9, 12), {"kernel_size": 3, "stride": 1, "padding": 1}),
+    "5x5": ((9, 12), {"kernel_size": 5, "stride": 1, "padding": 4, "dilation": 2}),
+    "3x3x3": ((4, 5, 6), {"kernel_size": 3, "stride": 1, "padding": 1}),
+    "strided": ((9, 12), {"kernel_size": 3, "stride": 2, "padding": 3}),
+    "small_disk": ((9, 12), {"kernel_size": 5, "stride": 1, "padding": 2, "footprint": disk(5)}),
+    "disk": ((12, 19), {"kernel_size": 9, "stride": 1, "padding": 4, "footprint": disk(9)}),
+    "long": ((400,), {"kernel_size": 301, "stride": 1, "padding": 20}),
+    "apart": ((20, 21), {"kernel_size": 9, "stride": 9, "padding": 4, "footprint": disk(9)}),
+}
+
+
+def order_inputs(size, dtype):
+    """Planar without a mask, and channels-last with one. Floats hold a NaN and both zeros."""
+    input = sample((2, 3, *size), dtype, "cuda")
+    if dtype in FLOATS:
+        input[0, 0].view(-1)[[5, 7]] = torch.nan
+        input[1, 0] *= 0
+    mask = torch.rand(2, 1, *size, device="cuda") < 0.7
+    return [(misaligned(input), None), (channels_last(input), mask)]
+
+
+def assert_order_agrees(pool, size, dtype):
+    for input, mask in order_inputs(size, dtype):
+        results = []
+        for device in ("cuda", "cpu"):
+            run = partial(pool, mask=None if mask is None else mask.to(device))
+            x = input.to(device)
+            results.append(with_gradient(run, x) if dtype in FLOATS else run(x))
+        assert_equal(*results)
+
+
+@pytest.mark.parametrize("dtype", ALL_TYPES, ids=str)
+@pytest.mark.parametrize("name", ORDER_WINDOWS)
+def test_a_quantile_agrees_with_the_cpu(name, dtype):
+    size, window = ORDER_WINDOWS[name]
+    pool = partial(function("quantile_pool", len(size)), q=0.3, return_indices=True, **window)
+    assert_order_agrees(pool, size, dtype)
+
+
+@pytest.mark.parametrize("dtype", ALL_TYPES, ids=str)
+@pytest.mark.parametrize("name", ["small_disk", "disk", "apart"])
+@pytest.mark.parametrize("pool", [P.max_pool2d, P.min_pool2d])
+def test_an_extremum_over_a_footprint_agrees_with_the_cpu(pool, name, dtype):
+    size, window = ORDER_WINDOWS[name]
+    assert_order_agrees(partial(pool, return_indices=True, **window), size, dtype)
+
+
+@pytest.mark.parametrize("dtype", [t for t in ALL_TYPES if t not in FLOATS], ids=str)
+@pytest.mark.parametrize("name", ["strided", "disk", "long", "apart"])
+def test_a_mode_agrees_with_the_cpu(name, dtype):
+    size, window = ORDER_WINDOWS[name]
+    assert_order_agrees(partial(function("mode_pool", len(size)), **window), size, dtype)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int32], ids=str)
@@ -166,6 +225,13 @@ def test_repeats_bit_for_bit_in_deterministic_mode(family, size, arguments, requ
             assert_equal(with_gradient(pool, input, grad_output), first)
 
 
+def order_statistics(input):
+    for name in ("small_disk", "disk", "apart"):
+        window = ORDER_WINDOWS[name][1]
+        yield with_gradient(partial(P.median_pool2d, **window), input)
+        yield P.mode_pool2d(input.to(torch.int8), **window)
+
+
 def everything(input):
     """Calls every kernel file, and everything that takes a workspace."""
     values, indices = P.max_pool2d(input, 9, 1, 4, return_indices=True)
@@ -176,6 +242,7 @@ def everything(input):
         P.global_avg_pool2d(input),
         P.dilate(input, (1, 1, 2, 3)),
         *(with_gradient(pool, input[..., :20, :20]) for pool in STATISTICS.values()),
+        *order_statistics(input[..., :20, :20]),
     )
 
 
