@@ -11,14 +11,15 @@ struct DirectWindow {
 
   const OrderJob<Int>& job;
   Int source;
-  Box<Int> box;
-  const uint8_t* footprint;  // From the first tap of the box on, or null.
+  Range<Int> d, h, w;
+  const uint8_t* footprint;  // From the first real tap on, or null.
 
   TORCHPOOL_DEVICE DirectWindow(const OrderJob<Int>& job, Place<Int> at, const uint8_t* bytes)
       : job(job), source(at.source), footprint(bytes) {
     const Problem<Int>& p = job.p;
-    box = {p.d.template range<false>(at.d), p.h.template range<false>(at.h),
-           p.w.template range<false>(at.w)};
+    d = p.d.template range<false>(at.d);
+    h = p.h.template range<false>(at.h);
+    w = p.w.template range<false>(at.w);
     if (footprint == nullptr) return;
     footprint += in_kernel(p.d.window(at.d).first_tap, p.h.window(at.h).first_tap) +
                  p.w.window(at.w).first_tap;
@@ -30,10 +31,10 @@ struct DirectWindow {
 
   TORCHPOOL_DEVICE Int tap(Int number) const { return number; }
 
-  template <class F>
+  template <bool kMayHoldNan = true, class F>
   TORCHPOOL_DEVICE void for_each(const F& visit) const {
     const Problem<Int>& p = job.p;
-    const auto& [d, h, w] = box;
+    const Bits* const input = static_cast<const Bits*>(job.input);
 #pragma unroll 1
     for (Int z = 0; z < d.count; ++z) {
 #pragma unroll 1
@@ -41,18 +42,19 @@ struct DirectWindow {
         const Int row = source + (d.first + z * d.step) * p.d.source_pitch +
                         (h.first + y * h.step) * p.h.source_pitch;
         const Int tap = d.tap + z * d.tap_step + h.tap + y * h.tap_step + w.tap;
-        const bool has_gaps = footprint != nullptr || job.mask.exists();
+        const auto offset = [&](Int x) { return row + (w.first + x * w.step) * p.w.source_pitch; };
+        const auto take = [&](Int x) {
+          visit(job.order.template key<kMayHoldNan>(input[offset(x)]), tap + x * w.tap_step);
+        };
+        if (footprint == nullptr && !job.mask.exists()) {
 #pragma unroll 2
-        for (Int x = 0; x < w.count && !has_gaps; ++x) {
-          visit(job.template key<Bits>(row + (w.first + x * w.step) * p.w.source_pitch),
-                tap + x * w.tap_step);
+          for (Int x = 0; x < w.count; ++x) take(x);
+          continue;
         }
 #pragma unroll 1
-        for (Int x = 0; x < w.count && has_gaps; ++x) {
-          const Int offset = row + (w.first + x * w.step) * p.w.source_pitch;
-          if ((!footprint || footprint[in_kernel(z, y) + x]) && job.mask.template load<1>(offset)) {
-            visit(job.template key<Bits>(offset), tap + x * w.tap_step);
-          }
+        for (Int x = 0; x < w.count; ++x) {
+          if (footprint != nullptr && !footprint[in_kernel(z, y) + x]) continue;
+          if (job.mask.template load<1>(offset(x))) take(x);
         }
       }
     }

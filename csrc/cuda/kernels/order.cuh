@@ -37,9 +37,10 @@ class Order {
 
   int size() const { return size_; }
 
-  template <class Bits>
+  template <bool kMayBeNan = true, class Bits>
   TORCHPOOL_DEVICE Bits key(Bits element) const {
-    return is_nan(element) ? kHighestKey<Bits> : static_cast<Bits>(mirrored(element) ^ flip_);
+    if (kMayBeNan && is_nan(element)) return kHighestKey<Bits>;
+    return mirrored(element) ^ static_cast<Bits>(flip_);
   }
 
   template <class Bits>
@@ -101,11 +102,6 @@ struct OrderJob : OrderOperands {
 
   OrderJob(const OrderOperands& operands, const Geometry& g)
       : OrderOperands(operands), p(g, /*transposed=*/false, /*with_taps=*/taps != nullptr) {}
-
-  template <class Bits>
-  TORCHPOOL_DEVICE Bits key(Int offset) const {
-    return order.key(static_cast<const Bits*>(input)[offset]);
-  }
 
   template <class Bits>
   TORCHPOOL_DEVICE Bits empty_key() const {

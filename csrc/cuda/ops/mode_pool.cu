@@ -31,7 +31,7 @@ struct Modes {
     for (Int most = 0;;) {
       Bits lowest = kHighestKey<Bits>;
       Int left = 0, count = 0;
-      window.for_each([&](Bits key, Int) {
+      window.template for_each</*kMayHoldNan=*/false>([&](Bits key, Int) {
         if (key < floor) return;
         if (key < lowest) lowest = key, count = 0;
         ++left, count += key == lowest;

@@ -42,7 +42,7 @@ struct Quantiles {
       const Bits middle = low + (high - low) / 2;
       Bits below = low, above = high;
       Int lower = 0;
-      window.for_each([&](Bits key, Int) {
+      window.template for_each</*kMayHoldNan=*/false>([&](Bits key, Int) {
         lower += key <= middle;
         below = key <= middle && key > below ? key : below;
         above = key > middle && key < above ? key : above;
