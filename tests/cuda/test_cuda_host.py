@@ -154,7 +154,8 @@ def order_cases():
         for dtype in dtypes:
             # A tile, and a footprint that takes two launches to upload.
             yield case(operation, dtype, *[sliding(12, 7, 1, 3)] * 2)
-            yield order_case(rng, operation, dtype, *[sliding(9, 70, 5, 35)] * 2, footprint=True)
+            huge = [sliding(9, 70, 5, 65, 20)] * 2
+            yield order_case(rng, operation, dtype, *huge, footprint=True)
 
 
 def global_cases():
