@@ -88,10 +88,10 @@ def filters() -> Iterator[Filter]:
     image = torch.randint(256, (1, 1, 1024, 1024)).float()
     for name, function, kernel, ours in (
         ("7x7 maximum", "maximum_filter", 7, largest),
-        ("7x7 uniform filter", "uniform_filter", 7, mean),
-        ("3x3 median", "median_filter", 3, median),
+        ("7x7 uniform filter", "uniform_filter", 7, _same(P.avg_pool2d, 7, "symmetric")),
+        ("3x3 median", "median_filter", 3, _same(P.median_pool2d, 3, "symmetric")),
     ):
-        theirs = _on_array(f"scipy.ndimage.{function}", kernel, mode="mirror")
+        theirs = _on_array(f"scipy.ndimage.{function}", kernel)
         yield Filter("SciPy", name, image, theirs, ours)
 
     dilate = partial(_opencv, "dilate", numpy.ones((7, 7), "uint8"))

@@ -36,8 +36,8 @@ _ARGUMENTS = {
     "false the window has no tap. It is a constant, even if it is a tensor.",
     "mask": "A bool or integer tensor with the dimensions of the input, that broadcasts to it.\n"
     "Where it is false or 0, the element reaches no result and is not counted.",
-    "padding_mode": 'Fills the padding as ``F.pad`` does: ``"reflect"``, ``"replicate"`` or\n'
-    '``"circular"``.',
+    "padding_mode": 'Fills the padding: ``"reflect"``, ``"replicate"`` or ``"circular"`` as in\n'
+    '``F.pad``, ``"symmetric"``, which repeats the edge element, or ``"zeros"``.',
     "layout": 'Names the dimensions of the input, such as ``"N{letters}C"`` or '
     '``"NC{letters}16c"``.',
     "out_layout": "Their order in the pooled result. Defaults to ``layout``.",

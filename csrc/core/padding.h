@@ -5,9 +5,9 @@
 
 namespace torchpool {
 
-enum class PaddingMode { Reflect, Replicate, Circular };
+enum class PaddingMode { Reflect, Replicate, Circular, Symmetric, Zeros };
 
-// Only replicated padding may be longer than the input.
+// The padding may be longer than the input, and then repeats as in numpy.pad.
 template <class Int>
 struct PaddedAxis {
   Int input = 1, before = 0, after = 0;
@@ -15,16 +15,25 @@ struct PaddedAxis {
 
   TORCHPOOL_HOST_DEVICE Int padded() const { return before + input + after; }
 
+  // kNoIndex for a zero.
   TORCHPOOL_HOST_DEVICE Int source(Int position) const {
     const Int x = position - before, last = input - 1;
-    if (mode == PaddingMode::Reflect) return x < 0 ? -x : x > last ? last - (x - last) : x;
-    if (mode == PaddingMode::Circular) return x < 0 ? x + input : x > last ? x - input : x;
-    return clamped<Int>(x, 0, last);
+    if (0 <= x && x <= last) return x;
+    if (mode == PaddingMode::Zeros) return kNoIndex;
+    if (mode == PaddingMode::Replicate || last == 0) return x < 0 ? 0 : last;
+    // The padding goes over the input in laps. The input itself is lap 0.
+    const Int length = mode == PaddingMode::Reflect ? last : input;
+    const Int beyond = x < 0 ? -1 - x : x - length;
+    const Int laps = beyond < length ? 1 : beyond / length + 1;
+    const Int within = x < 0 ? x + laps * length : x - laps * length;
+    return mode != PaddingMode::Circular && laps % 2 != 0 ? last - within : within;
   }
 
   // The padding repeats no input position of this interval, which may be empty.
   TORCHPOOL_HOST_DEVICE Interval<Int> unrepeated() const {
+    if (mode == PaddingMode::Zeros) return {0, input};
     if (mode == PaddingMode::Circular) return {after, input - before};
+    if (mode == PaddingMode::Symmetric) return {before, input - after};
     const Int left = before > 0, right = after > 0;
     if (mode == PaddingMode::Replicate) return {left, input - right};
     return {left + before, input - right - after};
@@ -33,24 +42,37 @@ struct PaddedAxis {
   // Calls f(position) for each position whose source is x, in ascending order.
   template <class F>
   TORCHPOOL_INLINE void for_each_copy(Int x, const F& f) const {
-    const Int own = before + x, last = input - 1;
-    Int first = own, end = own + 1, gap_before = 0, gap_after = 0;
+    Int position = before + x, end = position + 1;
+    Gaps gaps{1, 1};
     if (mode == PaddingMode::Replicate) {
-      if (x == 0) first = 0;
-      if (x == last) end = padded();
-    } else {
-      // The copy on either side lies this far away, if the padding reaches it.
-      const bool reflects = mode == PaddingMode::Reflect;
-      gap_before = reflects ? 2 * x : input;
-      gap_after = reflects ? 2 * (last - x) : input;
-      if (gap_before <= own) first -= gap_before;
-      if (gap_after < padded() - own) end += gap_after;
+      if (x == 0) position = 0;
+      if (x == input - 1) end = padded();
+    } else if (mode != PaddingMode::Zeros) {
+      for (gaps = gaps_at(x); gaps.back <= position; gaps = gaps.of_neighbour()) {
+        position -= gaps.back;
+      }
+      end = padded();
     }
-    for (Int position = first; position < end;) {
+    for (;; position += gaps.ahead, gaps = gaps.of_neighbour()) {
       f(position);
-      const Int gap = position < own ? gap_before : gap_after;
-      position += gap > 0 ? gap : 1;
+      if (gaps.ahead >= end - position) return;
     }
+  }
+
+ private:
+  // How far an element's copy lies from the one before it, and the one after.
+  struct Gaps {
+    Int back, ahead;
+
+    TORCHPOOL_HOST_DEVICE Gaps of_neighbour() const { return {ahead, back}; }
+  };
+
+  TORCHPOOL_HOST_DEVICE Gaps gaps_at(Int x) const {
+    if (mode == PaddingMode::Circular || input == 1) return {input, input};
+    const Int back = 2 * x, ahead = 2 * (input - 1 - x);
+    if (mode == PaddingMode::Symmetric) return {back + 1, ahead + 1};
+    // An edge is its own reflection.
+    return back == 0 || ahead == 0 ? Gaps{back + ahead, back + ahead} : Gaps{back, ahead};
   }
 };
 

@@ -20,6 +20,7 @@ void check_type(const char* name, const at::Tensor& tensor, Types allowed) {
       return;
     case at::kByte:
     case at::kChar:
+    case at::kUInt16:
     case at::kShort:
     case at::kInt:
     case at::kLong:
@@ -28,9 +29,10 @@ void check_type(const char* name, const at::Tensor& tensor, Types allowed) {
     default:
       if (type == at::kBool && allowed == Types::NumbersAndBool) return;
   }
-  const char* const rest = allowed == Types::Floats    ? " or float64"
-                           : allowed == Types::Numbers ? ", float64, uint8 or int8 to int64"
-                                                       : ", float64, bool, uint8 or int8 to int64";
+  const char* const rest = allowed == Types::Floats ? " or float64"
+                           : allowed == Types::Numbers
+                               ? ", float64, uint8, uint16 or int8 to int64"
+                               : ", float64, bool, uint8, uint16 or int8 to int64";
   C10_THROW_ERROR(TypeError, c10::str(name, " must be float16, bfloat16, float32", rest, ", got ",
                                       name_of(type)));
 }

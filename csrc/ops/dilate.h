@@ -1,7 +1,7 @@
 // Dilation: spacing the elements of a tensor out along every dimension.
 #pragma once
 
-#include <ATen/Dispatch.h>
+#include <ATen/Dispatch_v2.h>
 #include <ATen/core/Formatting.h>
 
 #include <cmath>
@@ -30,14 +30,18 @@ bool fits(const at::Scalar& value) {
 // The bytes of `value` as an element of `type`.
 inline std::array<char, 8> element_of(const at::Scalar& value, at::ScalarType type) {
   std::array<char, 8> bytes{};
-  AT_DISPATCH_ALL_TYPES_AND3(at::kHalf, at::kBFloat16, at::kBool, type, "dilate", [&] {
-    TORCH_CHECK_VALUE(fits<scalar_t>(value), "dilation_value must fit the input's type, ",
-                      name_of(type), ", got ", value);
+  const auto write = [&](auto zero) {
+    using T = decltype(zero);
+    TORCH_CHECK_VALUE(fits<T>(value), "dilation_value must fit the input's type, ", name_of(type),
+                      ", got ", value);
     // Not Scalar::to, which refuses a value that rounds down to the largest float16.
-    const auto element = value.isFloatingPoint() ? static_cast<scalar_t>(value.toDouble())
-                                                 : static_cast<scalar_t>(value.toLong());
+    const auto element =
+        value.isFloatingPoint() ? static_cast<T>(value.toDouble()) : static_cast<T>(value.toLong());
     std::memcpy(bytes.data(), &element, sizeof(element));
-  });
+  };
+  AT_DISPATCH_V2(
+      type, "dilate", [&] { write(scalar_t{}); }, AT_EXPAND(AT_ALL_TYPES), at::kHalf, at::kBFloat16,
+      at::kBool, at::kUInt16);
   return bytes;
 }
 

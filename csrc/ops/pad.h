@@ -14,7 +14,8 @@ class Padding {
       : windows_(windows), input_size_(input_size), mode_(parse(mode)) {
     for (size_t axis = 0; axis < input_size.size(); ++axis) {
       const auto [before, after] = windows.padding(axis);
-      const c10::SymInt most = longest_padding(input_size[axis]);
+      // The padded copy is real memory, so an absurd one is refused rather than filled for minutes.
+      const c10::SymInt most = input_size[axis].max(1 << 20);
       TORCH_CHECK_VALUE(before.sym_le(most).expect_true(__FILE__, __LINE__) &&
                             after.sym_le(most).expect_true(__FILE__, __LINE__),
                         "padding_mode ", mode, " needs padding of at most ", most,
@@ -41,15 +42,12 @@ class Padding {
   static PaddingMode parse(std::string_view mode) {
     if (mode == "reflect") return PaddingMode::Reflect;
     if (mode == "replicate") return PaddingMode::Replicate;
-    TORCH_CHECK_VALUE(mode == "circular",
-                      "padding_mode must be reflect, replicate or circular, got ", mode);
-    return PaddingMode::Circular;
-  }
-
-  // The padded copy is real memory, so an absurd one is refused rather than filled for minutes.
-  c10::SymInt longest_padding(const c10::SymInt& length) const {
-    if (mode_ == PaddingMode::Replicate) return length.max(1 << 20);
-    return mode_ == PaddingMode::Reflect ? length - 1 : length;
+    if (mode == "circular") return PaddingMode::Circular;
+    if (mode == "symmetric") return PaddingMode::Symmetric;
+    TORCH_CHECK_VALUE(mode == "zeros",
+                      "padding_mode must be reflect, symmetric, replicate, circular or zeros, got ",
+                      mode);
+    return PaddingMode::Zeros;
   }
 
   const Windows& windows_;

@@ -117,7 +117,7 @@ STATISTICS = {
     "gem": masked(P.global_gem_pool2d, 2.5),
     **{
         mode: partial(P.max_pool2d, kernel_size=4, stride=2, padding=2, padding_mode=mode)
-        for mode in ("reflect", "replicate", "circular")
+        for mode in ("reflect", "symmetric", "replicate", "circular", "zeros")
     },
 }
 

@@ -15,7 +15,7 @@ pytestmark = [
 ]
 
 FLOATS = ["float32", "float64", "float16", "bfloat16"]
-INTEGERS = ["uint8", "int8", "int16", "int32", "int64"]
+INTEGERS = ["uint8", "int8", "uint16", "int16", "int32", "int64"]
 TYPES = {
     "max": [*FLOATS, *INTEGERS, "bool"],
     "max_taps": [*FLOATS, *INTEGERS, "bool"],
@@ -108,8 +108,8 @@ def elementwise_cases():
         yield case("indices", "int64", *axes, outer=3, inner=3, **limits)
         yield case("own_windows", "int64", *axes, outer=3, inner=3, **limits)
         yield case("own_windows", "int64", adaptive(9, 4), adaptive(5, 7), **limits)
-        padded = sliding(4, 1, 1, 3, 0), sliding(2, 1, 1, 1, 1), sliding(9, 1, 1, 2, 8)
-        for mode, inner in itertools.product(range(3), [1, 3, 8]):
+        padded = sliding(4, 1, 1, 3, 0), sliding(2, 1, 1, 5, 1), sliding(5, 1, 1, 2, 11)
+        for mode, inner in itertools.product(range(5), [1, 3, 8]):
             layout = {"outer": 2, "inner": inner, "mode": mode, **limits}
             yield from (case("pad", dtype, *padded, **layout) for dtype in ONE_PER_WIDTH)
             yield from (case("pad_transpose", dtype, *padded, **layout) for dtype in FLOATS)

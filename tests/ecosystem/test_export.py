@@ -12,6 +12,7 @@ from support import (
     assert_equal,
     channels_last,
     distinct,
+    long_paddings,
     values_of,
     with_gradient,
     with_gradients,
@@ -51,6 +52,14 @@ def test_export_accepts_a_whole_range_of_sizes():
     program = torch.export.export(model, (distinct(2, 3, 28, 28),), dynamic_shapes=sizes)
     x = distinct(1, 3, 17, 20)
     assert_equal(program.run_decompositions().module()(x), model(x))
+
+
+def test_an_exported_padding_mode_accepts_an_axis_shorter_than_its_padding():
+    sizes = [{2: Dim("height"), 3: Dim("width")}]
+    example = (distinct(1, 2, 12, 13),)
+    program = torch.export.export(Call(long_paddings), example, dynamic_shapes=sizes)
+    x = distinct(1, 2, 2, 3)
+    assert_equal(program.module()(x), long_paddings(x))
 
 
 @pytest.mark.parametrize("arrange", [torch.clone, channels_last])

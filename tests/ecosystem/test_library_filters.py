@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+import numpy
 import pytest
 import torch
 
@@ -17,7 +18,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::F
 
 def names_for(library):
     """What the page says that its rows may use."""
-    names = {"torch": torch, "P": P}
+    names = {"numpy": numpy, "torch": torch, "P": P}
     for snippet in re.findall(r"^```python\n(.*?)^```", SECTION, re.M | re.S):
         exec(snippet, names)
     if library == "series":
@@ -46,7 +47,7 @@ def test_a_replacement_gives_the_librarys_result(theirs, ours, limit):
     for k in (3, 5) if "odd `k`" in limit else (3, 4, 5):
         expected, actual = (eval(code, names | {"k": k}) for code in (theirs, ours))
         if not isinstance(expected, torch.Tensor):
-            expected = torch.tensor(names["numpy"].asarray(expected))[None]
+            expected = torch.tensor(numpy.asarray(expected))[None]
         torch.testing.assert_close(actual, expected, equal_nan=True)
 
 

@@ -15,6 +15,8 @@ from support import (
     assert_equal,
     channels_last,
     distinct,
+    integer_operations,
+    long_paddings,
     ordinary_calls,
     sample,
 )
@@ -204,6 +206,23 @@ def test_integers():
     x = sample((1, 2, 5, 6), torch.int32)
     run, _ = export(Call(operations).eval(), x)
     assert_equal(run(x), operations(x))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", [torch.uint16, torch.int16], ids=str)
+def test_integers_that_onnx_runtime_has_few_kernels_for(dtype):
+    x = sample((1, 2, 5, 6), dtype)
+    run, _ = export(Call(integer_operations).eval(), x)
+    assert_equal(run(x), integer_operations(x))
+
+
+@pytest.mark.parametrize("is_dynamic", [False, True])
+def test_padding_longer_than_the_axis(is_dynamic):
+    sizes = {"x": {2: Dim.DYNAMIC, 3: Dim.DYNAMIC}} if is_dynamic else None
+    example = image(1, 2, 12, 13) if is_dynamic else image(1, 2, 9, 3)
+    run, _ = export(Call(long_paddings).eval(), example, dynamic_shapes=sizes)
+    for x in [example, *[image(1, 2, 1, 3), image(1, 2, 4, 1)] * is_dynamic]:
+        assert_equal(run(x), long_paddings(x))
 
 
 def test_an_exported_program_converts_too():

@@ -13,10 +13,13 @@ from hypothesis import HealthCheck, given, settings
 from support import (
     ALL_TYPES,
     OPERATIONS,
+    PADDING_MODES,
     RANKS,
     channels_last,
     distinct,
     function,
+    integer_operations,
+    long_paddings,
     ordinary_calls,
     sample,
     values_of,
@@ -27,6 +30,7 @@ from torch import nn
 from torch._subclasses import FakeTensorMode
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 import torchpool
 import torchpool.functional as P
@@ -146,6 +150,38 @@ def test_order_statistics(drawn):
     case, q, density = drawn
     case.dtype = torch.float64 if case.dtype.is_floating_point else case.dtype
     without_kernels(lambda: check_order_statistics(case, "cpu", q, density))
+
+
+def test_uint16_is_only_ever_moved():
+    """torch has few other kernels for it, and fewer in 2.11."""
+    names = set()
+
+    class Recorder(TorchDispatchMode):
+        def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+            result = op(*args, **(kwargs or {}))
+            tensors = [t for t in tree_leaves((args, result)) if isinstance(t, torch.Tensor)]
+            if not op.is_view and any(t.dtype == torch.uint16 and not t.is_meta for t in tensors):
+                names.add(op.name())
+            return result
+
+    x = channels_last(sample((2, 3, 5, 6), torch.uint16))
+    expected = integer_operations(x)
+    with Recorder():
+        actual = without_kernels(lambda: integer_operations(x))
+    assert_close(actual, expected)
+    assert names <= {"aten::_to_copy", "aten::clone"}
+
+
+@pytest.mark.parametrize("lengths", [(1, 3), (4, 2), (10, 8)])
+def test_padding_of_any_length(lengths):
+    x, windows = distinct(2, 3, *lengths), (2, "floor", [1, 1], [1, 1], [9, 1, 0, 7], [1, 1], False)
+    padded = distinct(2, 3, lengths[0] + 10, lengths[1] + 7)
+
+    def run():
+        transpose = torch.ops.torchpool._pad_transpose
+        return long_paddings(x), [transpose(padded, lengths, *windows, m) for m in PADDING_MODES]
+
+    assert_close(without_kernels(run), run(), check_stride=True)
 
 
 @pytest.mark.parametrize("last", [False, True])

@@ -1,8 +1,7 @@
-"""Masks and padding modes: their values, spellings and errors, and what autograd keeps."""
+"""Masks: their values, spellings and errors, and what autograd keeps."""
 
 import itertools
 import math
-import random
 import re
 import weakref
 from functools import partial
@@ -11,12 +10,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 from support import (
-    FLOATS,
-    RANKS,
     assert_equal,
     channels_last,
     function,
-    sample,
     values_of,
     with_gradient,
 )
@@ -128,58 +124,6 @@ def test_autograd_keeps_nothing_large_but_the_mask_and_the_input_of_a_statistic(
 def test_bad_masks(name, mask, layout, error, message):
     with pytest.raises(error, match=rf"^\w+1d: .*{re.escape(message)}"):
         POOLS[name](torch.ones(2, 4, 6), mask=mask, layout=layout)
-
-
-@pytest.mark.parametrize(
-    ("mode", "expected"),
-    [("replicate", [4 / 3, 3, 14 / 3]), ("Reflect", [5 / 3, 3, 10 / 3]), ("CIRCULAR", [3, 3, 3])],
-)
-def test_padding_modes(mode, expected, device):
-    x = row(1, 2, 6, device=device)
-    assert_close(P.avg_pool1d(x, 3, 1, 1, padding_mode=mode).cpu(), row(*expected))
-    x = torch.randn(2, 3, 6, 7, device=device)
-    layer = torchpool.nn.MaxPool2d(3, 2, [(1, 2), (2, 0)], padding_mode=mode)
-    padded = with_gradient(lambda x: F.max_pool2d(F.pad(x, (2, 0, 1, 2), mode.lower()), 3, 2), x)
-    assert_close(with_gradient(layer, x), padded)
-
-
-@pytest.mark.parametrize("dtype", FLOATS, ids=str)
-@pytest.mark.parametrize("mode", ["reflect", "replicate", "circular"])
-@pytest.mark.parametrize("rank", RANKS)
-def test_padding_of_every_length_and_its_gradient_rounded_once(rank, mode, dtype, device):
-    choose = random.Random(rank).choice
-    for _ in range(12):
-        lengths = [choose([1, 2, 3, 6]) for _ in range(rank - 1)] + [choose([1, 2, 5, 300 // rank])]
-        most = [min(n, 5) + {"reflect": -1, "replicate": 3, "circular": 0}[mode] for n in lengths]
-        sides = [(choose([0, min(m, 1), m]), choose([0, min(m, 1), m])) for m in most]
-        x = choose([torch.clone, channels_last])(
-            sample((2, choose([1, 3, 8]), *lengths), dtype, device)
-        )
-        pool = partial(function("max_pool", rank), kernel_size=1, padding=sides, padding_mode=mode)
-        flat = [side for pair in reversed(sides) for side in pair]
-        expected = with_gradient(partial(F.pad, pad=flat, mode=mode), x.cpu().double())
-        assert_equal(with_gradient(pool, x), tuple(t.to(dtype) for t in expected))
-
-
-def test_a_long_replicated_edge_has_an_accurate_gradient():
-    pool = partial(P.max_pool1d, kernel_size=1, padding=(2**20, 0), padding_mode="replicate")
-    gradient = with_gradient(pool, row(1, 2), torch.full((1, 1, 2**20 + 2), 0.1))[1]
-    assert_close(gradient, row((2**20 + 1) / 10, 0.1))
-
-
-@pytest.mark.parametrize(
-    ("mode", "padding", "error", "message"),
-    [
-        ("zeros", 1, ValueError, "padding_mode must be 'reflect', 'replicate', 'circular' or None"),
-        (True, 1, TypeError, "padding_mode must be"),
-        ("reflect", 4, ValueError, "padding_mode reflect needs padding of at most 3"),
-        ("circular", 5, ValueError, "padding_mode circular needs padding of at most 4"),
-        ("replicate", 5_000_000, ValueError, "padding_mode replicate needs .* at most 1048576"),
-    ],
-)
-def test_bad_padding_modes(mode, padding, error, message):
-    with pytest.raises(error, match=f"^max_pool1d: {message}"):
-        P.max_pool1d(torch.ones(1, 1, 4), 3, 1, padding, padding_mode=mode)
 
 
 class Masked(torch.nn.Module):

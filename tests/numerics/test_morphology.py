@@ -13,7 +13,7 @@ ndimage = pytest.importorskip("scipy.ndimage")
 def test_filters_equal_scipy(size, dtype, rank, device):
     x = sample((9, 20, 70)[-rank:], dtype)
     x = x & (torch.rand(x.shape) < 1 / size**rank) if dtype == torch.bool else x
-    for image in (x, x.flip(0) if dtype.is_floating_point else ~x):
+    for image in (x, x.flip(0) if dtype.is_floating_point else torch.from_numpy(~x.numpy())):
         for family, filter in [("max", ndimage.maximum_filter), ("min", ndimage.minimum_filter)]:
             pool = function(f"{family}_pool", rank)
             # Repeating the border changes no extreme, so it stands for padding that never wins.

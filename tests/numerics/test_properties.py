@@ -83,11 +83,6 @@ def test_padding_modes_match_the_reference(batch, device):
         if case.dtype in (torch.float16, torch.bfloat16):
             case.dtype = torch.float32
         case.mask, case.options = mask, {**case.options, "padding_mode": mode}
-        try:
-            case.pool("max")(case.values(case.lengths, "meta"))
-        except ValueError as error:
-            assert "needs padding of at most" in str(error)
-            case.options["padding_mode"] = "replicate"
         check_against_reference(case, device)
         check_statistics(case, device)
 

@@ -11,8 +11,9 @@ import torchpool.functional as P
 DATA = Path(__file__).parent / "data"
 RANKS = [1, 2, 3]
 FLOATS = [torch.float32, torch.float64, torch.float16, torch.bfloat16]
-INTEGERS = [torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]
+INTEGERS = [torch.uint8, torch.int8, torch.uint16, torch.int16, torch.int32, torch.int64]
 ALL_TYPES = [*FLOATS, *INTEGERS, torch.bool]
+PADDING_MODES = ["reflect", "symmetric", "replicate", "circular", "zeros"]
 
 
 def function(family, rank, module=P):
@@ -27,8 +28,8 @@ def sample(shape, dtype=torch.float32, device="cpu"):
     if dtype.is_floating_point:
         return (torch.randint(-12, 13, shape, device=device) / 4).to(dtype)
     low, high = torch.iinfo(dtype).min, torch.iinfo(dtype).max
-    values = torch.tensor([low, low + 1, low // 2, 0, 1, 2, high - 1, high], dtype=dtype)
-    return values[torch.randint(len(values), shape)].to(device)
+    values = torch.tensor([low, low + 1, low // 2, 0, 1, 2, high - 1, high])
+    return values[torch.randint(len(values), shape)].to(device, dtype)
 
 
 def distinct(*shape, dtype=torch.float64, device="cpu"):
@@ -125,6 +126,10 @@ OPERATIONS = {
     "masked_avg": lambda x: P.avg_pool2d(x, 3, 2, 1, mask=_shared_mask(x)),
     "masked_global_avg": lambda x: P.global_avg_pool2d(x, mask=_shared_mask(x).long()),
     "median": lambda x: P.median_pool2d(x, (2, 3), 2, "same", padding_mode="circular"),
+    "zeros": lambda x: P.min_pool2d(
+        x, 3, 2, "same", return_indices=True, mask=_mask(x), padding_mode="zeros"
+    ),
+    "symmetric": lambda x: P.avg_pool2d(x, 3, 3, [(7, 1), 0], True, padding_mode="symmetric"),
     "masked_median": lambda x: P.median_pool2d(x, 2, 2, 1, return_indices=True, mask=_mask(x)),
     "quantile": lambda x: P.quantile_pool2d(x, 0.7, (2, 3), 2, 1, footprint=CORNER, mask=_mask(x)),
     "min_footprint": lambda x: P.min_pool2d(x, (2, 3), 2, 0, 2, footprint=CORNER),
@@ -141,6 +146,33 @@ OPERATIONS = {
     "adaptive_max_grad": lambda x: P.adaptive_max_pool2d_grad(x[..., :3, :2], x),
     "adaptive_avg_grad": lambda x: P.adaptive_avg_pool2d_grad(x[..., :3, :2], x),
 }
+
+
+def long_paddings(x):
+    """In every mode, on both axes and longer than small inputs."""
+    options = {"kernel_size": 1, "padding": [(9, 1), (0, 7)]}
+    return [P.max_pool2d(x, **options, padding_mode=mode) for mode in PADDING_MODES]
+
+
+def integer_operations(x):
+    """Each operation that takes integers, by each of its operators, on an (N, C, H, W) tensor."""
+    mask = x.long() % 3 > 0
+    values, indices = P.min_pool2d(x, 3, 2, 1, return_indices=True)
+    return [
+        values,
+        P.max_unpool2d(values, indices, 3, 2, 1, x.shape[2:]),
+        P.max_pool2d(x, 2, 1, 2),
+        P.max_pool2d(x, 3, 1, "same", padding_mode="zeros"),
+        P.min_pool2d(x, 2, mask=mask, padding=1, padding_mode="symmetric"),
+        P.global_max_pool2d(x),
+        P.avg_pool2d(x, 3, 2, 1),
+        P.avg_pool2d(x, 2, mask=mask, divisor_override=1),
+        P.median_pool2d(x, 3, 1, 1),
+        P.median_pool2d(x, 2, mask=mask, return_indices=True)[0],
+        P.max_pool2d(x, 2, 1, 1, footprint=[[0, 1], [1, 1]]),
+        P.mode_pool2d(x, 3, 2, 1),
+        P.dilate(x, (1, 1, 2, 2), torch.iinfo(x.dtype).max),
+    ]
 
 
 def ordinary_calls(rank, count):

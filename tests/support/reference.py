@@ -28,7 +28,12 @@ def sliding(
     return [_sliding_axis(*axis, ceil_mode, padding_mode) for axis in axes]
 
 
-NUMPY_MODES = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
+NUMPY_MODES = {
+    "reflect": "reflect",
+    "symmetric": "symmetric",
+    "replicate": "edge",
+    "circular": "wrap",
+}
 
 
 def _sliding_axis(length, kernel, stride, padding, dilation, ceil_mode, padding_mode):

@@ -10,7 +10,7 @@ from torchpool._arguments.values import Sizes, integer, is_sequence
 
 Padding: TypeAlias = str | SupportsIndex | Sequence[Sizes]
 
-_PADDING_MODES = ("reflect", "replicate", "circular")
+_PADDING_MODES = ("reflect", "symmetric", "replicate", "circular", "zeros")
 _SAME_MODES = {"same": "same", "same_upper": "same", "same_lower": "same_lower"}
 
 
@@ -42,7 +42,7 @@ def parse_padding_mode(padding_mode: object) -> str | None:
     if isinstance(padding_mode, str) and padding_mode.lower() in _PADDING_MODES:
         return padding_mode.lower()
     raise (WrongValue if isinstance(padding_mode, str) else WrongType)(
-        f"padding_mode must be 'reflect', 'replicate', 'circular' or None, got {padding_mode!r}"
+        f"padding_mode must be {', '.join(map(repr, _PADDING_MODES))} or None, got {padding_mode!r}"
     )
 
 

@@ -144,6 +144,7 @@ def _for_legacy_onnx(x: Tensor, g: Geometry, minimum: bool, with_taps: bool) -> 
 # For each type, one that ONNX's MaxPool takes and that holds all its values.
 _COMPARED_AS = {
     torch.bool: torch.float32,  # ONNX Runtime has no vector code for bytes.
+    torch.uint16: torch.float32,
     torch.int16: torch.float32,
     torch.int32: torch.float64,
     torch.bfloat16: torch.float32,

@@ -1,12 +1,13 @@
 """Fills the padding by a `padding_mode`, so that the same windows then need none."""
 
+import operator
 from collections.abc import Sequence
 
 import torch
 from torch import Size, Tensor
 
 from torchpool._arguments import WrongValue
-from torchpool._arguments.windows import Windows
+from torchpool._arguments.windows import Windows, are_static
 from torchpool._export.elements import spanning
 from torchpool._export.geometry import Geometry, input_like, on_geometry
 from torchpool._operators import Operator
@@ -15,10 +16,15 @@ from torchpool._operators import Operator
 @Operator
 def pad(input: Tensor, windows: Windows, padding_mode: str) -> Tensor:
     g = Geometry(input, windows)
-    x = g.enter(input)
+    # torch and ONNX Runtime each lack kernels for one of these.
+    x = g.enter(input.int() if input.dtype in (torch.uint16, torch.int16) else input)
+    if padding_mode == "zeros":
+        return g.leave(torch.nn.functional.pad(x, _sides(g)).to(input.dtype))
     for end in g.ends:
-        x = x.index_select(end, _sources(g, end, padding_mode))
-    return g.leave(x)
+        # Only the padding is gathered, since a gather is much slower than a copy.
+        before, after = [x.index_select(end, side) for side in _sources(g, end, padding_mode)]
+        x = torch.cat([before, x, after], end)
+    return g.leave(x.to(input.dtype))
 
 
 @Operator
@@ -26,20 +32,33 @@ def pad_transpose(values: Tensor, input_size: Sequence[int], windows: Windows, m
     g = Geometry(input_like(values, input_size, windows.dim), windows)
     x = g.enter(values)
     for end in g.ends:
-        zeros = torch.zeros_like(x.narrow(end, 0, input_size[end]))
-        x = zeros.index_add(end, _sources(g, end, mode), x)
-    return g.leave(x)
+        before, x, after = x.split([g.before[end], g.lengths[end], g.filled_after[end]], end)
+        if mode != "zeros":
+            x = x.index_add(end, torch.cat(_sources(g, end, mode)), torch.cat([before, after], end))
+    return g.leave(x.clone())
 
 
-def _sources(g: Geometry, end: int, padding_mode: str) -> Tensor:
-    """For each position of a padded axis, the one of the input that it repeats."""
-    length, before = g.lengths[end], g.before[end]
-    at = torch.arange(before + length + g.filled_after[end], device=g.device) - before
-    if padding_mode == "replicate":
-        return at.clamp(0, length - 1)
-    if padding_mode == "reflect":
-        return length - 1 - (length - 1 - at.abs()).abs()
-    return torch.where(at < 0, at + length, torch.where(at < length, at, at - length))
+def _sides(g: Geometry) -> list[int]:
+    return [side for end in reversed(g.ends) for side in (g.before[end], g.filled_after[end])]
+
+
+def _sources(g: Geometry, end: int, padding_mode: str) -> list[Tensor]:
+    """For each position before an axis, and after it, the one of the input that it repeats."""
+    length = g.lengths[end]
+
+    def source(at: Tensor) -> Tensor:
+        if padding_mode == "replicate":
+            return at.clamp(0, length - 1)
+        period = {"circular": length, "symmetric": 2 * length}.get(padding_mode, 2 * length - 2)
+        # A tensor, since ONNX has no remainder by a symbol, and sym_max takes one to be at least 2.
+        periods = torch.full_like(at, period).clamp(min=1)
+        if padding_mode == "circular":
+            return at % periods
+        mirrored = -1 - at if padding_mode == "symmetric" else -at
+        return torch.minimum(at % periods, mirrored % periods)
+
+    before, after = [torch.arange(n, device=g.device) for n in (g.before[end], g.filled_after[end])]
+    return [source(before - g.before[end]), source(after + length)]
 
 
 pad.linear(
@@ -51,11 +70,14 @@ pad_transpose.linear(lambda grad, _shape, _size, windows, mode: pad(grad, window
 @pad.form("onnx")
 @on_geometry
 def _by_torch(x: Tensor, g: Geometry, padding_mode: str) -> Tensor | None:
-    # torch's exporter has no better for the others.
-    if padding_mode == "circular" or not x.is_floating_point() or x.dim() - g.rank not in (1, 2):
+    if not x.is_floating_point() or x.dim() - g.rank not in (1, 2):
         return None
-    sides = [side for end in reversed(g.ends) for side in (g.before[end], g.filled_after[end])]
-    return torch.nn.functional.pad(x, sides, padding_mode)
+    # ONNX Runtime reflects only once, so the padding must be known to be shorter than the axis.
+    sides = [*g.before, *g.filled_after]
+    is_short = are_static([*sides, *g.lengths]) and all(map(operator.lt, sides, 2 * g.lengths))
+    if padding_mode == "replicate" or (padding_mode == "reflect" and is_short):
+        return torch.nn.functional.pad(x, _sides(g), padding_mode)
+    return None
 
 
 def padded_mask(mask: Tensor, input_shape: Size, windows: Windows, padding_mode: str) -> Tensor:
@@ -65,12 +87,15 @@ def padded_mask(mask: Tensor, input_shape: Size, windows: Windows, padding_mode:
             "mask must have the input's length or 1 in each dimension, "
             f"got {list(mask.shape)} for an input of shape {list(input_shape)}"
         )
-    return pad(spanning(mask, input_shape, windows), windows, padding_mode)
+    mask = spanning(mask, input_shape, windows)
+    if padding_mode == "zeros":  # They are present.
+        return ~pad(~mask, windows, padding_mode)
+    return pad(mask, windows, padding_mode)
 
 
 def unpadded_indices(indices: Tensor, shape: Size, windows: Windows, padding_mode: str) -> Tensor:
-    """From indices into the padded input, those of the elements that they repeat."""
+    """From indices into the padded input, those of the elements that they repeat, or -1."""
     # Unlike arange, this makes the same kind of tensor as `indices`, which may be a DTensor.
     ones = indices.new_ones(windows.pooled_shape(shape))
-    places = (ones.flatten().cumsum(0) - 1).view_as(ones)
-    return torch.where(indices < 0, indices, pad(places, windows, padding_mode).flatten()[indices])
+    places = pad(ones.flatten().cumsum(0).view_as(ones), windows, padding_mode) - 1
+    return torch.where(indices < 0, indices, places.flatten()[indices])

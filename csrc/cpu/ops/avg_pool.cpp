@@ -16,6 +16,7 @@ void average(const Problem& problem, const Operands& operands) {
     case DType::BFloat16: return reduce_by<PairedAverage, Average<BFloat16>>(problem, operands);
     case DType::UInt8: return reduce_by<ByteAverage, IntegerAverage64>(problem, operands);
     case DType::Int8:
+    case DType::UInt16:
     case DType::Int16: return reduce_by<IntegerAverage32, IntegerAverage64>(problem, operands);
     case DType::Int32: return reduce_by<IntegerAverage64>(problem, operands);
     default: return reduce_by<IntegerAverage128>(problem, operands);

@@ -7,40 +7,62 @@ namespace torchpool {
 using namespace cpu;
 namespace {
 
-// Calls f(row, volume, d, h) for each row of `outer` volumes, each with `depth` x `height` of them.
+// Rows of this many bytes in all are still in the nearest cache once the last has been written.
+constexpr int64_t kBandBytes = 16 << 10;
+
+// Calls f(row, volume, d, h) for these rows of volumes that each have `depth` x `height` of them.
 template <class F>
-void for_each_row(int64_t outer, int64_t depth, int64_t height, int64_t row_elements, const F& f) {
-  const int64_t grain = ceil_div(kParallelElements, row_elements);
-  parallel_for(outer * depth * height, grain, [&](int64_t begin, int64_t end) {
-    int64_t h = begin % height, d = begin / height % depth, volume = begin / height / depth;
-    for (int64_t row = begin; row < end; ++row) {
-      f(row, volume, d, h);
-      if (++h < height) continue;
-      h = 0;
-      if (++d == depth) d = 0, ++volume;
+void for_each_row(int64_t begin, int64_t end, int64_t depth, int64_t height, const F& f) {
+  int64_t h = begin % height, d = begin / height % depth, volume = begin / height / depth;
+  for (int64_t row = begin; row < end; ++row) {
+    f(row, volume, d, h);
+    if (++h < height) continue;
+    h = 0;
+    if (++d == depth) d = 0, ++volume;
+  }
+}
+
+// Fills these columns of `rows` rows from their middles. A column's source is found once for all.
+template <class T>
+void fill_columns(PaddedAxis<int64_t> columns, int64_t begin, int64_t end, int64_t inner,
+                  int64_t rows, T* band) {
+  const int64_t length = columns.padded() * inner, size = rows * length;
+  for (int64_t w = begin; w < end; ++w) {
+    const int64_t source = columns.source(w);
+    const T* const from = band + (columns.before + source) * inner;
+    T* const to = band + w * inner;
+    if (inner == 1) {
+      for (int64_t at = 0; at < size; at += length) to[at] = source == kNoIndex ? 0 : from[at];
+    } else if (source == kNoIndex) {
+      for (int64_t at = 0; at < size; at += length) std::fill_n(to + at, inner, 0);
+    } else {
+      for (int64_t at = 0; at < size; at += length) std::copy_n(from + at, inner, to + at);
     }
-  });
+  }
 }
 
 template <class T>
 void pad_rows(const PadGeometry& g, const T* input, T* output) {
-  const auto &slices = g.axes[0], &rows = g.axes[1], &columns = g.axes[2];
-  const int64_t inner = g.inner, length = columns.padded() * inner;
-  const auto pad_row = [&](int64_t row, int64_t volume, int64_t d, int64_t h) {
-    const int64_t source = (volume * slices.input + slices.source(d)) * rows.input + rows.source(h);
-    const T* const from = input + source * columns.input * inner;
-    T* const to = output + row * length;
-    const auto fill = [&](int64_t begin, int64_t end) {
-      for (int64_t w = begin; w < end; ++w) {
-        const T* const pixel = from + columns.source(w) * inner;
-        inner == 1 ? void(to[w] = *pixel) : void(std::copy_n(pixel, inner, to + w * inner));
-      }
-    };
-    fill(0, columns.before);
-    std::copy_n(from, columns.input * inner, to + columns.before * inner);
-    fill(columns.before + columns.input, columns.padded());
+  const auto slices = g.axes[0], rows = g.axes[1], columns = g.axes[2];
+  const int64_t inner = g.inner, length = columns.padded() * inner, middle = columns.input * inner;
+  const auto copy_middle = [=](int64_t row, int64_t volume, int64_t d, int64_t h) {
+    const int64_t slice = slices.source(d), line = rows.source(h);
+    T* const to = output + row * length + columns.before * inner;
+    if (slice == kNoIndex || line == kNoIndex) return void(std::fill_n(to, middle, 0));
+    std::copy_n(input + ((volume * slices.input + slice) * rows.input + line) * middle, middle, to);
   };
-  for_each_row(g.outer, slices.padded(), rows.padded(), length, pad_row);
+  const auto pad_bands = [&](int64_t begin, int64_t end) {
+    const int64_t height = ceil_div(kBandBytes, length * int64_t{sizeof(T)});
+    for (int64_t first = begin; first < end; first += height) {
+      const int64_t count = std::min(height, end - first);
+      T* const band = output + first * length;
+      for_each_row(first, first + count, slices.padded(), rows.padded(), copy_middle);
+      fill_columns(columns, 0, columns.before, inner, count, band);
+      fill_columns(columns, columns.before + columns.input, columns.padded(), inner, count, band);
+    }
+  };
+  parallel_for(g.outer * slices.padded() * rows.padded(), ceil_div(kParallelElements, length),
+               pad_bands);
 }
 
 // Sums the copies of `length` elements from pixel (d, h, w) on, which all lie alike. An edge can
@@ -87,7 +109,10 @@ void sum_rows(const PadGeometry& g, const T* values, T* output) {
       }
     }
   };
-  for_each_row(g.outer, slices.input, rows.input, columns.padded() * inner, sum_row);
+  const int64_t grain = ceil_div(kParallelElements, columns.padded() * inner);
+  parallel_for(g.outer * slices.input * rows.input, grain, [&](int64_t first, int64_t last) {
+    for_each_row(first, last, slices.input, rows.input, sum_row);
+  });
 }
 
 }  // namespace

@@ -19,7 +19,8 @@ constexpr DType kDTypeOf = std::is_same_v<T, float>      ? DType::Float32
                                                          : DType::Int64;
 
 // An operand of any of these types, the last of which stands for all that are not listed. Those
-// after the second are reached through a call, to keep the kernels small.
+// after the second are reached through a call, to keep the kernels small. int16 stands for uint16
+// too, which lanes of 16 bits get as its bits.
 template <class T, class... Others>
 struct OneOf {
   using First = T;
@@ -31,11 +32,15 @@ struct OneOf {
       return call_get<V>(loader, operand, at);
     } else {
       if constexpr (kCount > 1) {
-        if (__builtin_expect(operand.dtype != kDTypeOf<T>, false)) {
+        if (__builtin_expect(!is_first(operand.dtype), false)) {
           return OneOf<Others...>::template get<V, kInlined - 1>(loader, operand, at);
         }
       }
-      return loader.template get<V>(static_cast<const T*>(operand.data), at);
+      const V v = loader.template get<V>(static_cast<const T*>(operand.data), at);
+      if constexpr (std::is_same_v<T, int16_t> && sizeof(LaneOf<V>) > sizeof(T)) {
+        if (operand.dtype == DType::UInt16) return v & 0xffff;
+      }
+      return v;
     }
   }
 
@@ -45,7 +50,7 @@ struct OneOf {
       call_put(storer, operand, at, v);
     } else {
       if constexpr (kCount > 1) {
-        if (__builtin_expect(operand.dtype != kDTypeOf<T>, false)) {
+        if (__builtin_expect(!is_first(operand.dtype), false)) {
           return OneOf<Others...>::template put<kInlined - 1>(storer, operand, at, v);
         }
       }
@@ -54,6 +59,10 @@ struct OneOf {
   }
 
  private:
+  static INLINE bool is_first(DType dtype) {
+    return dtype == kDTypeOf<T> || (std::is_same_v<T, int16_t> && dtype == DType::UInt16);
+  }
+
   template <class V, class Loader>
   static NOINLINE V call_get(Loader loader, Operand operand, int64_t at) {
     return get<V, kCount>(loader, operand, at);

@@ -23,6 +23,8 @@ class Keys {
       flip <<= 8 * sizeof(Lane) - 1;
     } else if (bits == 8) {  // Bytes are loaded as unsigned.
       flip = (flip & (dtype == DType::Bool ? 1 : 0xff)) ^ (dtype == DType::Int8 ? 0x80 : 0);
+    } else if (dtype == DType::UInt16) {
+      flip = (flip & 0xffff) ^ (sizeof(Lane) == 2 ? 0x8000 : 0);
     }
     flip_ = splat<Bits>(flip);
     if (dtype == DType::Float16 || dtype == DType::BFloat16) {
@@ -127,7 +129,8 @@ struct Argmax : Reduction<Argmax<Lane, Elements, kHasFloatKeys>, Elements, Lane,
       negative_zero_ = keys_.encode(splat<V>(0x8000));
       lower_zero_ = Isa::larger(negative_zero_, keys_.encode(V{})) - 1;
     } else if constexpr (std::is_integral_v<Lane>) {
-      floor_ = splat<V>(bytes_of(dtype) == 1 ? 0 : ~uint64_t{0} << (8 * bytes_of(dtype) - 1));
+      const bool is_unsigned = bytes_of(dtype) == 1 || (dtype == DType::UInt16 && sizeof(Lane) > 2);
+      floor_ = splat<V>(is_unsigned ? 0 : ~uint64_t{0} << (8 * bytes_of(dtype) - 1));
     }
   }
 

@@ -15,12 +15,14 @@ struct Pixel {
 template <class Int>
 struct Padding {
   PaddedAxis<Int> axes[kAxes];
+  Interval<Int> unrepeated[kAxes];
   Divider<Int> channels, lengths[kAxes];  // Of the result.
 
   Padding(const PadGeometry& g, bool transposed) : channels(g.inner) {
     for (int a = 0; a < kAxes; ++a) {
       const auto& [input, before, after, mode] = g.axes[a];
       axes[a] = {static_cast<Int>(input), static_cast<Int>(before), static_cast<Int>(after), mode};
+      unrepeated[a] = axes[a].unrepeated();
       lengths[a] = Divider<Int>(transposed ? input : g.axes[a].padded());
     }
   }
@@ -40,16 +42,16 @@ __global__ void __launch_bounds__(kBlock)
     pad_kernel(Int count, const Padding<Int> p, const T* input, T* output) {
   const auto fetch = [&](Int i) {
     const Pixel<Int> at = p.pixel(i);
-    const Int slice = at.volume * p.axes[0].input + p.axes[0].source(at.d);
-    const Int row = slice * p.axes[1].input + p.axes[1].source(at.h);
-    const Int pixel = row * p.axes[2].input + p.axes[2].source(at.w);
-    return input[pixel * p.channels.divisor() + at.channel];
+    const Int d = p.axes[0].source(at.d), h = p.axes[1].source(at.h), w = p.axes[2].source(at.w);
+    if (d == kNoIndex || h == kNoIndex || w == kNoIndex) return T{};
+    const Int row = (at.volume * p.axes[0].input + d) * p.axes[1].input + h;
+    return input[(row * p.axes[2].input + w) * p.channels.divisor() + at.channel];
   };
   for_each_element(count, fetch, [&](Int i, T value) { output[i] = value; });
 }
 
 template <class Int, class T>
-__global__ void __launch_bounds__(kBlock)
+__global__ void __launch_bounds__(kBlock, 2)
     pad_transpose_kernel(Int count, const Padding<Int> p, const T* values, T* output) {
   const Int volume = p.axes[0].padded() * p.axes[1].padded() * p.axes[2].padded();
   const auto value = [&](const Pixel<Int>& at, Int pixel) {
@@ -63,8 +65,8 @@ __global__ void __launch_bounds__(kBlock)
     const Pixel<Int> at = p.pixel(i);
     const Int row = (p.axes[0].before + at.d) * p.axes[1].padded() + p.axes[1].before + at.h;
     return Fetched{value(at, row * p.axes[2].padded() + p.axes[2].before + at.w),
-                   !(p.axes[0].unrepeated().holds(at.d) && p.axes[1].unrepeated().holds(at.h) &&
-                     p.axes[2].unrepeated().holds(at.w))};
+                   !(p.unrepeated[0].holds(at.d) && p.unrepeated[1].holds(at.h) &&
+                     p.unrepeated[2].holds(at.w))};
   };
   for_each_element(count, fetch, [&](Int i, Fetched fetched) {
     if (fetched.has_copies) {

@@ -61,11 +61,11 @@ class Check {
         windows_(all_windows(g)),
         inputs_(g.outer * g.input_volume() * g.inner),
         outputs_(g.outer * g.output_volume() * g.inner) {
+    const bool is_signed = dtype != DType::Bool && dtype != DType::UInt8 && dtype != DType::UInt16;
     if (!is_floating(dtype)) {
-      const bool is_signed = dtype != DType::Bool && dtype != DType::UInt8;
       highest_ = dtype == DType::Bool ? 1 : ~uint64_t{0} >> (64 - 8 * bytes_of(dtype) + is_signed);
     }
-    lowest_ = is_floating(dtype) ? -highest_ : highest_ == 1 || highest_ == 255 ? 0 : -highest_ - 1;
+    lowest_ = is_floating(dtype) ? -highest_ : is_signed ? -highest_ - 1 : 0;
   }
 
   // From now on, the checks are of the kernels that take a mask.
@@ -285,16 +285,16 @@ class Check {
 
   // Pads the input's volume by a few elements in some mode.
   void pads() {
-    const auto mode = static_cast<PaddingMode>(random_.below(3));
+    const auto mode = static_cast<PaddingMode>(random_.below(5));
     PadGeometry g{g_.outer, {}, g_.inner};
-    std::vector<int64_t> sources(g_.outer);  // The pixel that each of the result's repeats.
+    std::vector<int64_t> sources(g_.outer);  // The pixel that each of the result's repeats, or -1.
     std::iota(sources.begin(), sources.end(), 0);
     for (int a = 0; a < kAxes; ++a) {
-      const int64_t length = g_.axes[a].input, limit = std::min<int64_t>(length, 4);
+      const int64_t length = g_.axes[a].input, limit = length > 1 || sometimes(4) ? 6 : 1;
       const auto& axis = g.axes[a] = {length, random_.below(limit), random_.below(limit), mode};
       for (const int64_t source : std::exchange(sources, {})) {
         for (int64_t x = -axis.before; x < length + axis.after; ++x) {
-          sources.push_back(source * length + padding_source(mode, x, length));
+          sources.push_back(padding_source(mode, source, x, length));
         }
       }
     }
@@ -302,6 +302,7 @@ class Check {
     Numbers padded(sources.size() * g.inner), sums(inputs_);
     for (size_t i = 0; i < padded.size(); ++i) {
       const int64_t at = sources[i / g.inner] * g.inner + i % g.inner;
+      if (at < 0) continue;
       padded[i] = x[at];
       if constexpr (!std::is_integral_v<Number>) sums[at] += x[at];
     }
@@ -494,11 +495,12 @@ void check_rounding(DType dtype) {
 
 int main(int, char** argv) {
   using namespace harness;
+  constexpr int kTypes = static_cast<int>(DType::Int64) + 1;
   const int first = std::atoi(argv[2]);
   for (int seed = first; seed < first + std::atoi(argv[1]); ++seed) {
     Random random(seed);
     const Geometry g = draw_geometry(random);
-    const DType dtype = static_cast<DType>(random.one_in(2) ? random.below(4) : random.below(10));
+    const DType dtype = static_cast<DType>(random.below(random.one_in(2) ? 4 : kTypes));
     check("case " + std::to_string(seed), g, dtype, random, Kind::Drawn);
     check_fractional("case " + std::to_string(seed), random);
   }
@@ -506,7 +508,7 @@ int main(int, char** argv) {
   Random random(0);
   bool has_mask;
   for (Geometry g; read_geometry(g) && std::cin >> has_mask;) {
-    for (int type = 0; type < 10; ++type) {
+    for (int type = 0; type < kTypes; ++type) {
       check("a listed case", g, static_cast<DType>(type), random,
             has_mask ? Kind::ListedWithMask : Kind::Listed);
     }

@@ -59,6 +59,7 @@ inline const Type kTypes[] = {
     {"bool", DType::Bool, 1, 0, 1, 0, read_as<uint8_t>, write_as<uint8_t>},
     kUInt8,
     integer_type<int8_t>("int8", DType::Int8),
+    integer_type<uint16_t>("uint16", DType::UInt16),
     integer_type<int16_t>("int16", DType::Int16),
     integer_type<int32_t>("int32", DType::Int32),
     kInt64};

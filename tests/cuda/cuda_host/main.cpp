@@ -390,7 +390,7 @@ class Case {
       std::vector<int64_t> longer;
       for (size_t i = 0; i < sources.size() && !dry_run; ++i) {
         for (int64_t x = -axis.pad_before; x < axis.input + axis.pad_after; ++x) {
-          longer.push_back(sources[i] * axis.input + padding_source(mode, x, axis.input));
+          longer.push_back(padding_source(mode, sources[i], x, axis.input));
         }
       }
       sources = longer;
@@ -402,6 +402,7 @@ class Case {
     std::vector<Expected> expected(result.count);
     for_each_output([&](int64_t i, const WindowElements&, int64_t base) {
       const int64_t at = base + sources[i / g_.inner % sources.size()] * g_.inner;
+      if (at < base) return;  // A zero.
       transposed ? expected[at].add(source[i]) : void(expected[i].value = source[at]);
     });
     compare("result", result, expected);

@@ -40,11 +40,17 @@ inline WindowElements window_elements(const torchpool::Axis& axis, int64_t i) {
   return window;
 }
 
-inline int64_t padding_source(torchpool::PaddingMode mode, int64_t x, int64_t length) {
+// The flat position that `x` stands for in this row, or -1 for a zero. So is all of row -1.
+inline int64_t padding_source(torchpool::PaddingMode mode, int64_t row, int64_t x, int64_t length) {
   using torchpool::PaddingMode;
-  if (mode == PaddingMode::Circular) return (x + length) % length;
-  if (mode == PaddingMode::Replicate) return std::clamp<int64_t>(x, 0, length - 1);
-  return length - 1 - std::abs(length - 1 - std::abs(x));
+  while (x < 0 || x >= length) {
+    if (mode == PaddingMode::Zeros) return -1;
+    if (mode == PaddingMode::Circular) x += x < 0 ? length : -length;
+    if (mode == PaddingMode::Symmetric) x = x < 0 ? -1 - x : 2 * length - 1 - x;
+    if (mode == PaddingMode::Reflect) x = x < 0 ? -x : 2 * length - 2 - x;
+    if (mode == PaddingMode::Replicate || length == 1) x = std::clamp<int64_t>(x, 0, length - 1);
+  }
+  return row < 0 ? -1 : row * length + x;
 }
 
 // The windows of one volume, in row-major order.
