@@ -22,7 +22,7 @@ from bench.results import (
     mean_speedup,
     select,
 )
-from bench.suites import PUBLISHED_SUITES, cliffs, programs, recipes
+from bench.suites import PUBLISHED_SUITES, cliffs, order, programs, recipes
 
 PAGES = ROOT / "README.md", ROOT / "docs/performance.md"
 BLOCK = re.compile(r"(<!-- measured: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
@@ -242,6 +242,30 @@ def library_filters(results: Sequence[Result]) -> str:
     return _grid([r for r in results if r.labels.group not in recipes.TARGETS], row_labels, columns)
 
 
+def order_libraries(results: Sequence[Result]) -> str:
+    columns = [("its time", {}, _milliseconds), ("ours", {}, partial(_speedup, "ours", least=1))]
+    row_labels = {"name": "filter, and the other library", "shape": "input", "dtype": "type"}
+    return _grid(select(results, group=order.LIBRARIES), row_labels, columns)
+
+
+def order_growth(results: Sequence[Result]) -> str:
+    pairs = select(results, group=order.GROWTH)
+    steps = sorted(map(order.step, pairs))
+    return (
+        f"Of {len(steps)} windows, {sum(step > 2 for step in steps) or 'none'} took more than twice "
+        f"as long. The middle ratio is {times(steps[len(steps) // 2])}, and the largest "
+        f"{times(steps[-1])}."
+    )
+
+
+def order_options(results: Sequence[Result]) -> str:
+    cases = select(results, group=order.OPTIONS)
+    plain, *options = cases[0].seconds
+    columns: list[Column] = [(plain, {}, _milliseconds)]
+    columns += [(name, {}, lambda r, name=name: times(1 / r.speedup(name))) for name in options]
+    return _grid(cases, {"name": "window"}, columns)
+
+
 TABLES_OF_SUITES = {
     "programs": (headline, losses, networks, memory),
     "layers": (layer_means, layer_losses),
@@ -252,6 +276,7 @@ TABLES_OF_SUITES = {
     "compiled": (compiled_models,),
     "onnx": (exported_models,),
     "recipes": (replacements, library_filters),
+    "order": (order_libraries, order_growth, order_options),
 }
 
 

@@ -1,6 +1,17 @@
 """The suites. Each lists cases, and `bench.runner` times them."""
 
-from bench.suites import builds, cliffs, compiled, layers, onnx, programs, recipes, sweep, tiny
+from bench.suites import (
+    builds,
+    cliffs,
+    compiled,
+    layers,
+    onnx,
+    order,
+    programs,
+    recipes,
+    sweep,
+    tiny,
+)
 
 PUBLISHED_SUITES = {
     "programs": programs.SUITE,
@@ -12,5 +23,6 @@ PUBLISHED_SUITES = {
     "compiled": compiled.SUITE,
     "onnx": onnx.SUITE,
     "recipes": recipes.SUITE,
+    "order": order.SUITE,
 }
 SUITES = PUBLISHED_SUITES | {"builds": builds.SUITE, "inductor": layers.AGAINST_INDUCTOR}

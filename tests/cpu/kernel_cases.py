@@ -61,10 +61,7 @@ CASES = [
 ]
 # For the kernels that take a mask.
 MASKED_CASES = [
-    *(
-        sliding([6, 40], kernel, 1, 1)
-        for kernel in ([1, 3], [1, 5], [1, 7], 3, [3, 5], 5, [3, 9], 6)
-    ),
+    *(sliding([6, 40], kernel, 1, 1) for kernel in ([1, 3], 3, [3, 5], 6)),
     *(sliding([5, 21], *square) for square in SQUARES[:3]),
     sliding([4, 3, 21], 2, 2),
     sliding([20], 20),
@@ -75,12 +72,20 @@ MASKED_CASES = [
     adaptive([600], 2, channels=3),
     sliding([400], 200, 200, channels=3),
     sliding([2000], 200, 7, dilation=2),
-    sliding([4100], 4100),  # More taps than a median stages.
 ]
+# For quantiles, extrema over footprints, and modes.
+ORDER_CASES = [
+    sliding([5], 3),  # One by one.
+    *(sliding([20, 70], side, 1, 1) for side in (3, 5)),  # Squares, chords and pairs.
+    sliding([20, 70], [4, 7], 1, 2),  # Networks.
+    sliding([30, 30], 27, channels=1),  # Histograms and ordinals.
+    sliding([183, 183], 182, batch=1, channels=1),  # Histograms of int32.
+]
+LISTS = CASES, MASKED_CASES, ORDER_CASES
 
 
-def as_text(case, masked=None):
-    """The geometry, as the programs in cpu_host read it. kernels.cpp takes `masked` after it."""
+def as_text(case, kind=None):
+    """The geometry, as the programs in cpu_host read it. kernels.cpp takes a place in LISTS too."""
     rank = len(case.lengths)
 
     def per_axis(name):
@@ -94,4 +99,4 @@ def as_text(case, masked=None):
     for length, kernel, stride, dilation, padding, bins in zip(case.lengths, *options, strict=True):
         output = bins or (length + 2 * padding - dilation * (kernel - 1) - 1) // stride + 1
         numbers += [length, output, kernel, stride, dilation, padding, padding]
-    return " ".join(map(str, numbers if masked is None else [*numbers, int(masked)]))
+    return " ".join(map(str, numbers if kind is None else [*numbers, kind]))

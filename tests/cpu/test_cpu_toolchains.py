@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import cpu_host
 import pytest
-from kernel_cases import CASES, MASKED_CASES, as_text
+from kernel_cases import LISTS, as_text
 
 pytestmark = [
     pytest.mark.toolchain,
@@ -28,7 +28,7 @@ BOTH = [*ADDRESS, "-Og", "-fsanitize=undefined", "-fno-sanitize=null,pointer-ove
 def check_every_kernel(name, drawn, compiler, flags, launcher=()):
     sources = cpu_host.VECTOR_SOURCES + cpu_host.SCALAR_SOURCES
     program = cpu_host.build(name, "kernels.cpp", sources, compiler, flags)
-    lines = [as_text(case, False) for case in CASES] + [as_text(c, True) for c in MASKED_CASES]
+    lines = [as_text(case, kind) for kind, cases in enumerate(LISTS) for case in cases]
 
     def run(half):
         command = [*launcher, program, str(drawn // 2), str(half * drawn)]

@@ -45,17 +45,23 @@ class Chords {
 
  private:
   void fold(const K* minima, const OffsetList& offsets, bool is_first) {
-    K* const results = stage_.results;
-    stage_.tiling.for_each_cells(stage_.tile, kBlockVectors * kLanes, [&](int64_t cell) INLINED {
-      const K* const start = is_first ? minima + offsets[0] + cell : results + cell;
-      V least[kBlockVectors];
-      unroll<kBlockVectors>([&](int i) INLINED { least[i] = load<V>(start + i * kLanes); });
-      for (const int32_t offset : offsets) {
-        unroll<kBlockVectors>([&](int i) INLINED {
-          least[i] = Isa::smaller(least[i], load<V>(minima + cell + offset + i * kLanes));
-        });
+    constexpr int kWidth = kBlockVectors * kLanes;
+    stage_.tiling.for_each_cells(stage_.tile, kWidth, [&](int64_t begin, int64_t end) {
+      K* const results = stage_.results;
+      const K *const keys = minima, *const start = is_first ? keys + offsets[0] : results;
+      const int32_t *const first = offsets.data(), *const last = first + offsets.size();
+      for (int64_t cell = begin; cell < end; cell += kWidth) {
+        if (last - first > kMaxByteTaps) check_interrupt();
+        V least[kBlockVectors];
+        unroll<kBlockVectors>([&](int i)
+                                  INLINED { least[i] = load<V>(start + cell + i * kLanes); });
+        for (const int32_t* offset = first; offset < last; ++offset) {
+          const K* const tap = keys + cell + *offset;
+          unroll<kBlockVectors>(
+              [&](int i) INLINED { least[i] = Isa::smaller(least[i], load<V>(tap + i * kLanes)); });
+        }
+        unroll<kBlockVectors>([&](int i) INLINED { store(results + cell + i * kLanes, least[i]); });
       }
-      unroll<kBlockVectors>([&](int i) INLINED { store(results + cell + i * kLanes, least[i]); });
     });
   }
 

@@ -56,6 +56,12 @@ struct GridWindow {
     });
   }
 
+  int64_t tap_count() const {
+    const int64_t volume = volume_of(kernel);
+    return volume -
+           (footprint.bytes ? std::count(footprint.bytes, footprint.bytes + volume, 0) : 0);
+  }
+
   // Whether the next window along an axis (direction 1), or the one before (-1), lacks this tap.
   bool is_unshared(Point tap, int a, int direction) const {
     tap[a] -= direction * stride[a];

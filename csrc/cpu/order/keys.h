@@ -34,7 +34,9 @@ class Encoding {
 
   // NaN and -0 are *odd*. They need a canonical key, from which their bits cannot be had back.
   bool can_be_odd() const { return sizeof(K) > 1 && magnitude_ != 0; }
-  INLINE V is_odd(V bits) const { return (V)(((bits & kHighest) > infinity_) | (bits == kLowest)); }
+  INLINE V is_odd(V bits) const {
+    return (V)((bits & kHighest) > infinity_) | (V)(bits == kLowest);
+  }
   INLINE V canonical(V key) const {
     const V bits = bits_of(key);
     key = Isa::select((V)(bits == kLowest), splat<V>(flip_), key);

@@ -12,13 +12,29 @@ class LaneRanks {
   using Counts = Vec<std::conditional_t<sizeof(K) == 1, uint8_t, K>>;
 
  public:
-  explicit LaneRanks(const Stage<K>& stage) : stage_(stage) {
+  explicit LaneRanks(const Stage<K>& stage)
+      : stage_(stage), witnesses_(stage.tiling.hull_offsets()) {
+    // Padding cannot reach a box without taking one of these corners.
+    if (stage.operands.mask() == nullptr) witnesses_ = {witnesses_.front(), witnesses_.back()};
     for (int64_t count = 1; count <= stage.tap_count; ++count) {
       least_counts_.resize(stage.query.rank(count) + 1, count);
     }
   }
 
   int64_t top() const { return least_counts_.size() - 1; }
+
+  // Whether the groups of so many vectors of cells lack no element.
+  template <int kVectors>
+  INLINE bool are_whole(int64_t cell) const {
+    if (stage_.present == nullptr) return true;
+    for (const int32_t offset : witnesses_) {
+      V all = ~V{};
+      unroll<kVectors>(
+          [&](int i) INLINED { all &= load<V>(stage_.present + cell + offset + i * kLanesOf<V>); });
+      if (!Isa::is_zero(all ^ 1)) return false;
+    }
+    return true;
+  }
 
   // A member's results, from at(rank), which gives each lane's key of that rank.
   template <class At>
@@ -39,58 +55,70 @@ class LaneRanks {
 
  private:
   const Stage<K>& stage_;
+  OffsetList witnesses_;
   std::vector<int32_t> least_counts_;  // That have each rank.
 };
 
-// For each lane of a member's cells, writes the place of the first present tap that holds its
-// `wanted` key or, with direction -1, of the last. Leaves the others as they are.
-template <class K>
-INLINE void search_taps(const Stage<K>& stage, int64_t member, int64_t cell, Vec<K> wanted,
-                        int direction) {
+// For each lane of a block of cells, writes the place of the first present tap that holds the
+// lane's result, or -1. With kSeeksNan it is the last NaN's, and lanes without one keep theirs.
+template <bool kSeeksNan, class K>
+INLINE void search_taps(const Stage<K>& stage, int64_t member, int64_t cell) {
   using V = Vec<K>;
   using Places = Vec<int32_t, std::min(kLanesOf<V>, kLanesOf<Vec<int32_t>>)>;
-  constexpr int kPart = 127;  // What the narrowest lanes can count.
-  const int count = stage.tap_count, first = direction > 0 ? 0 : count - 1;
-  const int32_t* const offsets = stage.tap_offsets.data() + member * count + first;
-  int32_t* const taps = stage.taps + member * stage.tiling.phase_size + cell;
+  constexpr int kLanes = kLanesOf<V>, kPart = 127;  // What the narrowest lanes can count.
+  const int count = stage.tap_count;
+  const int32_t* const offsets = stage.tap_offsets.data() + member * count;
+  const int64_t at = member * stage.tiling.phase_size + cell;
+  int32_t* const taps = stage.taps + at;
   const K* const keys = stage.keys + cell;
-  // Only the greatest key and an empty window can be mistaken.
-  const bool may_be_absent =
-      stage.present != nullptr && !Isa::is_zero(wanted == stage.encoding.greatest());
-  V pending = ~V{};
-  for (int begin = 0; begin < count && !Isa::is_zero(pending); begin += kPart) {
-    const int length = std::min(kPart, count - begin);
-    V found{}, nearness{};  // 1 for the part's last tap.
-    for (int i = begin + length; i-- > begin;) {
-      const int32_t offset = offsets[i * direction];
-      V matches = (V)(load<V>(keys + offset) == wanted);
-      if (may_be_absent) matches &= -load<V>(stage.present + cell + offset);
+  V wanted[kBlockVectors], pending[kBlockVectors], has_greatest{};
+  unroll<kBlockVectors>([&](int v) INLINED {
+    wanted[v] =
+        kSeeksNan ? splat<V>(stage.encoding.kNan) : load<V>(stage.results + at + v * kLanes);
+    pending[v] = ~V{}, has_greatest |= (V)(wanted[v] == stage.encoding.greatest());
+  });
+  // No other key can be mistaken for an absent one.
+  const uint8_t* const present =
+      stage.present && !Isa::is_zero(has_greatest) ? stage.present + cell : nullptr;
+  for (int begin = 0; begin < count; begin += kPart) {
+    const int end = std::min(count, begin + kPart);
+    V found[kBlockVectors] = {}, nearness{};  // 1 for the part's last tap.
+    for (int i = end; i-- > begin;) {
+      const int32_t offset = offsets[kSeeksNan ? count - 1 - i : i];
       nearness += 1;
-      found = Isa::select(matches, nearness, found);
+      unroll<kBlockVectors>([&](int v) INLINED {
+        V matches = (V)(load<V>(keys + offset + v * kLanes) == wanted[v]);
+        if (present != nullptr) matches &= -load<V>(present + offset + v * kLanes);
+        found[v] = Isa::select(matches, nearness, found[v]);
+      });
     }
-    K lanes[kLanesOf<V>];
-    store(lanes, found & pending);
-    pending &= (V)(found == 0);
-    for (int i = 0; i < kLanesOf<V>; i += kLanesOf<Places>) {
+    K lanes[kBlockVectors * kLanes];
+    V any_pending{};
+    unroll<kBlockVectors>([&](int v) INLINED {
+      store(lanes + v * kLanes, found[v] & pending[v]);
+      any_pending |= pending[v] &= (V)(found[v] == 0);
+    });
+    for (int i = 0; i < kBlockVectors * kLanes; i += kLanesOf<Places>) {
       const Places near = load<Places>(lanes + i);
-      const Places place = direction > 0 ? begin + length - near : first - begin - length + near;
-      store(taps + i, near > 0 ? place : load<Places>(taps + i));
+      const Places before = kSeeksNan || begin > 0 ? load<Places>(taps + i) : ~Places{};
+      store(taps + i, near > 0 ? (kSeeksNan ? count - 1 - end + near : end - near) : before);
     }
+    if (Isa::is_zero(any_pending)) return;
   }
 }
 
 // From the results. The last NaN wins, whatever they say.
 template <class K>
 void find_taps(const Stage<K>& stage) {
-  using V = Vec<K>;
-  const Tiling& tiling = stage.tiling;
-  const int64_t members = volume_of(tiling.group);
-  tiling.for_each_cells(stage.tile, kLanesOf<V>, [&](int64_t cell) {
-    for (int64_t member = 0; member < members; ++member) {
-      const int64_t at = member * tiling.phase_size + cell;
-      std::memset(stage.taps + at, -1, kLanesOf<V> * sizeof(int32_t));
-      search_taps(stage, member, cell, load<V>(stage.results + at), 1);
-      if (stage.has_nan) search_taps(stage, member, cell, splat<V>(stage.encoding.kNan), -1);
+  constexpr int kWidth = kBlockVectors * kLanesOf<Vec<K>>;
+  const int64_t members = volume_of(stage.tiling.group);
+  stage.tiling.for_each_cells(stage.tile, kWidth, [&](int64_t begin, int64_t end) {
+    for (int64_t cell = begin; cell < end; cell += kWidth) {
+      if (stage.tap_count > kMaxByteTaps) check_interrupt();
+      for (int64_t member = 0; member < members; ++member) {
+        search_taps<false>(stage, member, cell);
+        if (stage.has_nan) search_taps<true>(stage, member, cell);
+      }
     }
   });
 }

@@ -14,6 +14,12 @@ struct Task {
   const Plan plan;
 };
 
+// Whether a kernel has finished a tile without staging it.
+template <class Kernel>
+bool run_in_place(Kernel&, const Tile&) {
+  return false;
+}
+
 // A Kernel is made from a Stage, and `run` gives the staged tile its results and taps.
 template <class K, class Kernel>
 void run_tiles(const Task& task) {
@@ -26,6 +32,7 @@ void run_tiles(const Task& task) {
       const Tile tile = tiling.tile(i);
       if (volume_of(tile.count) == 0) continue;
       check_interrupt();
+      if (run_in_place(kernel, tile)) continue;
       stage.load_tile(tile);
       kernel.run();
       stage.store_tile();

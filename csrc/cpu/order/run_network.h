@@ -17,20 +17,14 @@ class Networks {
       : stage_(stage), ranks_(stage), hull_(stage.tiling.hull_offsets()) {}
 
   void run() {
-    stage_.tiling.for_each_cells(stage_.tile, kBlockVectors * kLanes,
-                                 [&](int64_t cell) { run_block(cell); });
+    constexpr int kWidth = kBlockVectors * kLanes;
+    stage_.tiling.for_each_cells(stage_.tile, kWidth, [&](int64_t begin, int64_t end) {
+      for (int64_t cell = begin; cell < end; cell += kWidth) run_block(cell);
+    });
     if (stage_.taps != nullptr) find_taps(stage_);
   }
 
  private:
-  bool is_all_present(int64_t cell) const {
-    using Bytes = Vec<uint64_t, kBlockVectors * kLanes / 8>;
-    if (stage_.present == nullptr) return true;
-    Bytes all = ~Bytes{};
-    for (const int32_t offset : hull_) all &= load_raw<Bytes>(stage_.present + cell + offset);
-    return std::memchr(&all, 0, sizeof(all)) == nullptr;
-  }
-
   // Where elements are absent, every lower rank may be wanted too.
   const Network& network(bool is_whole) {
     std::shared_ptr<const Network>& network = networks_[is_whole];
@@ -42,7 +36,7 @@ class Networks {
   }
 
   NOINLINE void run_block(int64_t cell) {
-    const bool is_whole = is_all_present(cell);
+    const bool is_whole = ranks_.template are_whole<kBlockVectors>(cell);
     const Network& program = network(is_whole);
     Slot* const slots = slots_.reserve<Slot>(program.slots);
     const K* const keys = stage_.keys + cell;

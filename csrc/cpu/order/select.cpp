@@ -10,8 +10,9 @@ namespace {
 constexpr Point kOneWindow{1, 1, 1, 1};
 constexpr double kThreadTime = 20e3;  // Less work is not worth waking a thread for.
 constexpr double kSearchTime = 10e3;  // Nor is it worth looking for a better plan.
-constexpr int kLaneTileBytes = 64 << 10, kMostLaneTileBytes = 512 << 10;
-constexpr int kLeastRow = 256;  // Shorter runs come slowly from memory.
+constexpr int kLaneTileBytes = 64 << 10, kMostLaneTileBytes = 1 << 20;
+constexpr int kLargestGroup = 256;  // The tables of larger ones cost more than they save.
+constexpr int kLeastRow = 256;      // Shorter runs come slowly from memory.
 constexpr int kSlidingTile = 8 << 10, kMostSlidingTile = 128 << 10;  // Elements, of about 30 bytes.
 
 double sort_exchanges(double count) {
@@ -60,14 +61,13 @@ class Chooser {
 
  private:
   void count_taps() {
+    taps_ = window_.tap_count();
     if (query_.footprint.bytes == nullptr) {
-      taps_ = volume_of(window_.kernel);
       for (int a = 0; a < kGridAxes; ++a)
         changes_[a] = taps_ / window_.kernel[a] * window_.stride[a];
       return;
     }
     window_.for_each_tap([&](const Point& tap) {
-      ++taps_;
       for (int a = 0; a < kGridAxes; ++a) changes_[a] += window_.is_unshared(tap, a, 1);
     });
   }
@@ -113,13 +113,12 @@ class Chooser {
 
   // `time` is that of one vector of results.
   double in_lanes(Method method, const Point& group, int vectors, double time) {
-    const double budget = std::clamp<double>(16.0 * volume_of(window_.hull(group)) * bytes_ * 4,
-                                             kLaneTileBytes, kMostLaneTileBytes);
+    // A tile should be much larger than a group, and hold a block of them.
     const int64_t width = vectors * lanes_, hull = volume_of(window_.hull(group));
-    const Tiling tiling(
-        window_, problem_.geometry.inner, group, /*slides=*/false,
-        std::max<int64_t>(budget / bytes_, 2 * hull * (hull <= kMostNetworkPoints ? width : 1)),
-        kLeastRow);
+    const int64_t wanted = std::max<int64_t>(64, 2 * width) * hull;
+    const int64_t most = std::max<int64_t>(kMostLaneTileBytes / bytes_, 2 * hull);
+    const Tiling tiling(window_, problem_.geometry.inner, group, /*slides=*/false,
+                        std::clamp<int64_t>(wanted, kLaneTileBytes / bytes_, most), kLeastRow);
     if (tiling.staged_size() > INT32_MAX) return HUGE_VAL;
     Point last;
     for (int a = 0; a < kGridAxes; ++a) last[a] = tiling.results[a] / group[a] - 1;
@@ -152,7 +151,7 @@ class Chooser {
 
   double by_network(const Point& group) {
     const double points = volume_of(window_.hull(group));
-    if (points > kMostNetworkPoints) return HUGE_VAL;
+    if (points > kMostNetworkPoints || volume_of(group) > kLargestGroup) return HUGE_VAL;
     Point block = group;
     block[kColumnAxis] *= ceil_div(kBlockVectors * lanes_, problem_.geometry.inner);
     const double absent = absent_share(block);
@@ -160,7 +159,7 @@ class Chooser {
     if (absent > 0) count += absent * (exchanges(group, true) + taps_ / 2);
     // Large groups outgrow the first cache, and lanes of 8 bytes have no minimum of their own.
     return in_lanes(Method::Networks, group, kBlockVectors,
-                    count * (0.65 + std::min(0.6, points / 2000)) * (bytes_ == 8 ? 1.2 : 1));
+                    count * (0.75 + points / 3000) * (bytes_ == 8 ? 1.2 : 1));
   }
 
   // Doubles the group for as long as that pays.

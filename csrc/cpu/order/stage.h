@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/order/keys.h"
+#include "cpu/simd/shuffles.h"
 
 namespace torchpool::cpu::order {
 
@@ -21,9 +22,16 @@ template <class From, class To>
 NOINLINE void copy_line(const From* from, int64_t from_step, To* to, int64_t to_step,
                         int64_t count) {
   int64_t i = 0;
+  using V = Vec<From>;
   if (from_step == 1 && to_step == 1) {
-    using V = Vec<From>;
     for (; i + kLanesOf<V> <= count; i += kLanesOf<V>) store(to + i, load<V>(from + i));
+  } else if (from_step == 2 && to_step == 1 && count > kLanesOf<V>) {
+    // The last element is read as an odd one, since nothing may follow it.
+    to[0] = from[0];
+    for_each_vector<kLanesOf<V>>(count - 1, [&](int64_t at, int) INLINED {
+      store(to + 1 + at, Phase<2>{1}.get<V>(from + 1, 2 * at));
+    });
+    return;
   }
 #pragma GCC unroll 4
   for (; i < count; ++i) to[i * to_step] = from[i * from_step];
@@ -45,8 +53,10 @@ INLINE void convert_line(const K* from, int64_t from_step, K* to, int64_t to_ste
       store(gathered, V{});
       copy_line(from + done * from_step, from_step, gathered, 1, length);
     }
-    for_each_vector<kLanes>(
-        length, [&](int64_t i, int) INLINED { store(target + i, convert(load<V>(source + i))); });
+    const int64_t last = std::max<int64_t>(length - kLanes, 0);
+#pragma GCC unroll 2
+    for (int64_t i = 0; i < last; i += kLanes) store(target + i, convert(load<V>(source + i)));
+    store(target + last, convert(load<V>(source + last)));
     if (target == converted) copy_line(converted, 1, to + done * to_step, to_step, length);
   }
 }
@@ -59,16 +69,17 @@ class Stage {
   Stage(const Tiling& tiling, const Query& query, const Operands& operands)
       : tiling(tiling),
         query(query),
+        operands(operands),
         encoding(query),
-        tap_offsets(tiling.tap_offsets()),
-        tap_count(tap_offsets.size() / volume_of(tiling.group)),
+        tap_count(tiling.window.tap_count()),
         keys(scratch_[0].reserve<K>(tiling.staged_size())),
-        results(scratch_[1].reserve<K>(tiling.results_size())),
-        operands_(operands) {}
+        results(scratch_[1].reserve<K>(tiling.results_size())) {
+    if (volume_of(tiling.group) == 1) tap_offsets = tiling.tap_offsets();
+  }
 
   void load_tile(const Tile& next) {
     tile = next;
-    const uint8_t* const mask = operands_.mask();
+    const uint8_t* const mask = operands.mask();
     present = nullptr;
     if (mask != nullptr || tiling.has_padding(tile)) {
       present = scratch_[2].reserve<uint8_t>(tiling.staged_size());
@@ -81,6 +92,7 @@ class Stage {
     if (present != nullptr || is_odd_) tidy();
     taps =
         query.needs_taps || is_odd_ ? scratch_[3].reserve<int32_t>(tiling.results_size()) : nullptr;
+    if ((present || taps) && tap_offsets.empty()) tap_offsets = tiling.tap_offsets();
   }
 
   void store_tile() {
@@ -90,9 +102,10 @@ class Stage {
 
   const Tiling& tiling;
   const Query& query;
+  const Operands& operands;
   const Encoding<K> encoding;
-  const OffsetList tap_offsets;
   const int64_t tap_count;
+  OffsetList tap_offsets;  // A group's are many, so they wait for a tile with `present` or `taps`.
 
  private:
   Scratch scratch_[4];
@@ -107,18 +120,16 @@ class Stage {
 
  private:
   // The offset of a run's first element, and the distance between its pixels.
-  std::pair<int64_t, int64_t> locate(const Run& run, bool is_input) const {
-    Point lengths, step{};
-    for (int a = 0; a < kGridAxes; ++a) lengths[a] = tiling.window.axes[a].targets(is_input);
-    step[run.axis] = run.count > 1 ? run.step : 0;
-    return {flat_index(run.first, lengths) * tiling.inner + tile.first_channel,
-            flat_index(step, lengths) * tiling.inner};
+  INLINE std::pair<int64_t, int64_t> locate(const Run& run, const Point& pitches) const {
+    int64_t first = tile.first_channel;
+    unroll<kGridAxes>([&](int a) INLINED { first += run.first[a] * pitches[a]; });
+    return {first, run.count > 1 ? run.step * pitches[run.axis] : tile.channels};
   }
 
   // Returns a mask that is not 0 if any element is odd.
   NOINLINE V load_run(const Run& run, const uint8_t* mask) {
-    const auto [first, step] = locate(run, /*is_input=*/true);
-    const K* const input = static_cast<const K*>(operands_.inputs[0].data);
+    const auto [first, step] = locate(run, tiling.input_pitch);
+    const K* const input = static_cast<const K*>(operands.inputs[0].data);
     const Encoding<K> code = encoding;
     V odd{};
     const auto encode = [&](V bits) INLINED {
@@ -179,9 +190,9 @@ class Stage {
   }
 
   NOINLINE void store_run(const Run& run) {
-    const auto [first, step] = locate(run, /*is_input=*/false);
-    K* const output = static_cast<K*>(operands_.outputs[0].data);
-    const Operand winners = operands_.outputs[1];
+    const auto [first, step] = locate(run, tiling.output_pitch);
+    K* const output = static_cast<K*>(operands.outputs[0].data);
+    const Operand winners = operands.outputs[1];
     const bool are_places_taps = winners.data != nullptr && winners.dtype == DType::UInt8 &&
                                  tiling.window.footprint.bytes == nullptr;
     const Encoding<K> code = encoding;
@@ -201,9 +212,9 @@ class Stage {
   // The taps in any form and, in an odd tile, the very elements that they name.
   void store_winners(const Run& run, int64_t first, int64_t step) {
     const Axis* const axes = tiling.window.axes;
-    const K* const input = static_cast<const K*>(operands_.inputs[0].data) + tile.first_channel;
-    K* const output = static_cast<K*>(operands_.outputs[0].data);
-    const Operand winners = operands_.outputs[1];
+    const K* const input = static_cast<const K*>(operands.inputs[0].data) + tile.first_channel;
+    K* const output = static_cast<K*>(operands.outputs[0].data);
+    const Operand winners = operands.outputs[1];
     const int64_t volume = axes[1].input * axes[2].input * axes[3].input;
     Point start;
     for (int a = 0; a < kGridAxes; ++a) start[a] = axes[a].start(run.first[a]);
@@ -223,7 +234,6 @@ class Stage {
     int64_t position, distance;
   };
 
-  const Operands& operands_;
   bool is_odd_;
   std::vector<KernelTap> kernel_taps_;
 };

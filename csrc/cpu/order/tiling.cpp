@@ -13,24 +13,32 @@ struct Stretches {
   int64_t step, staged_step;
 };
 
-// Calls f for each stretch of `run.axis`, at every position of the other axes from `a` on.
-void for_each_run(const Stretches (&axes)[kGridAxes], int a, Run run, Callback<const Run&> f) {
-  const bool is_last = a == kGridAxes;
-  if (a == run.axis) return for_each_run(axes, a + 1, run, f);
-  const int axis = is_last ? run.axis : a;
-  const int64_t staged = run.staged;
-  for (const Stretch& stretch : axes[axis].list) {
-    for (int64_t i = 0; i < (is_last ? 1 : stretch.count); ++i) {
-      run.first[axis] = stretch.first + i * axes[axis].step;
-      run.staged = staged + stretch.staged + i * axes[axis].staged_step;
-      run.count = stretch.count;
-      is_last ? f(run) : for_each_run(axes, a + 1, run, f);
+// Calls f for each stretch of `run.axis`, at every position of the other axes from kAxis on.
+template <int kAxis = 0>
+void for_each_run(const Stretches (&axes)[kGridAxes], Run& run, int64_t staged,
+                  Callback<const Run&> f) {
+  if constexpr (kAxis == kGridAxes) {
+    for (const Stretch& stretch : axes[run.axis].list) {
+      run.first[run.axis] = stretch.first, run.count = stretch.count;
+      run.staged = staged + stretch.staged;
+      f(run);
+    }
+  } else if (kAxis == run.axis) {
+    for_each_run<kAxis + 1>(axes, run, staged, f);
+  } else {
+    for (const Stretch& stretch : axes[kAxis].list) {
+      for (int64_t i = 0; i < stretch.count; ++i) {
+        run.first[kAxis] = stretch.first + i * axes[kAxis].step;
+        for_each_run<kAxis + 1>(axes, run, staged + stretch.staged + i * axes[kAxis].staged_step,
+                                f);
+      }
     }
   }
 }
 
 void for_each_run(const Stretches (&axes)[kGridAxes], int along, Callback<const Run&> f) {
-  for_each_run(axes, 0, {{}, along, 0, axes[along].step, 0, axes[along].staged_step}, f);
+  Run run{{}, along, 0, axes[along].step, 0, axes[along].staged_step};
+  for_each_run(axes, run, 0, f);
 }
 
 // How many of 0, step, 2 * step, ... lie below `end`.
@@ -77,6 +85,10 @@ Tiling::Tiling(const GridWindow& window, int64_t inner, const Point& group, bool
     } else {
       break;
     }
+  }
+  for (int64_t a = kGridAxes, input = inner, output = inner; a-- > 0;) {
+    input_pitch[a] = input, input *= window.axes[a].input;
+    output_pitch[a] = output, output *= window.axes[a].output;
   }
   phase_size = channels;
   for (int a = kGridAxes; a-- > 0; phase_size *= cells[a]) cell_pitch[a] = phase_size;
@@ -142,6 +154,20 @@ OffsetList Tiling::tap_offsets() const {
     window.for_each_tap([&](const Point& tap) { offsets.push_back(first[flat_index(tap, hull)]); });
   });
   return offsets;
+}
+
+void Tiling::for_each_cells(const Tile& tile, int64_t width, Callback<int64_t, int64_t> f) const {
+  Point rows;
+  for (int a = 0; a < kGridAxes; ++a) rows[a] = ceil_div(tile.count[a], group[a]);
+  const int64_t length = (rows[kColumnAxis] - 1) * channels + tile.channels;
+  rows[kColumnAxis] = 1;
+  int64_t begin = 0, end = 0;
+  for_each_point(rows, [&](const Point& row) {
+    const int64_t first = flat_index(row, cells) * channels;
+    if (first > end) f(begin, end), begin = end = first;
+    while (end < first + length) end += width;
+  });
+  f(begin, end);
 }
 
 // Runs along W are preferred, since they may be dense.

@@ -56,28 +56,15 @@ struct Tiling {
   void for_each_input_run(const Tile&, Callback<const Run&>) const;
   void for_each_result_run(const Tile&, Callback<const Run&>) const;
 
-  // Calls f(cell) for stretches of `width` cells that cover those with results.
-  template <class F>
-  void for_each_cells(const Tile& tile, int64_t width, const F& f) const {
-    Point rows;
-    for (int a = 0; a < kGridAxes; ++a) rows[a] = ceil_div(tile.count[a], group[a]);
-    const int64_t length = (rows[kColumnAxis] - 1) * channels + tile.channels;
-    rows[kColumnAxis] = 1;
-    int64_t cell = 0, calls = 0;
-    for_each_point(rows, [&](const Point& row) {
-      const int64_t begin = flat_index(row, cells) * channels;
-      for (cell = std::max(cell, begin); cell < begin + length; cell += width) {
-        if (++calls % 256 == 0) check_interrupt();
-        f(cell);
-      }
-    });
-  }
+  // Calls f(begin, end) for stretches of cells that cover those with results. Their lengths are
+  // multiples of `width`.
+  void for_each_cells(const Tile&, int64_t width, Callback<int64_t, int64_t> f) const;
 
   GridWindow window;
   int64_t inner, channels;  // Of the tensor, and of a tile.
   Point group, period;
   Point results, cells;  // Of a whole tile.
-  Point cell_pitch;
+  Point cell_pitch, input_pitch, output_pitch;
   int64_t phase_size;  // With the slack.
 
  private:

@@ -177,27 +177,49 @@ class Check {
     expect("average's transpose", grad_input, spread, /*is_rounded=*/true);
   }
 
-  void medians() {
+  // The median, then a drawn quantile or an extremum and the mode, over a footprint unless plain.
+  void order_statistics() {
     if (std::any_of(g_.axes, g_.axes + kAxes, [](const Axis& a) { return a.adaptive; })) return;
+    const Numbers x = draw(inputs_);
+    Tensor input(dtype_, inputs_, offset());
+    fill(input, x);
+    quantiles(x, input, {0.5}, {});
+    DrawnFootprint footprint;
+    if (sometimes(2) && g_.kernel_volume() < 1e6) {
+      footprint = {g_, [&](int64_t end) { return random_.below(end); }};
+    }
+    const bool is_extremum = is_plain_ || random_.one_in(2);
+    quantiles(x, input, {is_extremum ? random_.below(2) : random_.below(11) / 10.0, is_extremum},
+              footprint);
+    if (is_floating(dtype_)) return;
+    Numbers modes(outputs_);
+    for_each_window(
+        x, [&](int64_t out, const Numbers& values, const auto&) { modes[out] = mode_of(values); },
+        footprint);
+    Tensor result(dtype_, outputs_, offset());
+    kKernels.mode_pool(g_, dtype_, footprint, input.data, mask_, result.data);
+    expect("mode", result, modes);
+  }
+
+  void quantiles(const Numbers& x, const Tensor& input, Quantile quantile,
+                 const DrawnFootprint& footprint) {
     Geometry g = g_;
     g.index_taps = needs_index_taps();
-    const Numbers x = draw(inputs_);
-    Numbers medians(outputs_);
+    Numbers chosen(outputs_, !quantile.is_extremum ? 0 : quantile.q == 1 ? lowest_ : highest_);
     std::vector<int64_t> winners(outputs_, g.index_taps ? kNoIndex : kNoTap);
-    for_each_window(x, [&](int64_t out, const Numbers& values, const auto& elements) {
+    const auto choose = [&](int64_t out, const Numbers& values, const auto& elements) {
       if (values.empty()) return;
-      const size_t place = quantile_place(values, 0.5);
-      medians[out] = values[place];
+      const size_t place = quantile_place(values, quantile.q);
+      chosen[out] = values[place];
       winners[out] = g.index_taps ? elements[place].index : elements[place].kernel_position;
-    });
-    Tensor input(dtype_, inputs_, offset()), result(dtype_, outputs_, offset());
-    Tensor taps(tap_type(g), outputs_);
-    fill(input, x);
+    };
+    for_each_window(x, choose, footprint);
+    Tensor result(dtype_, outputs_, offset()), taps(tap_type(g), outputs_);
     const bool has_taps = !sometimes(3);
-    kKernels.quantile_pool(g, dtype_, {0.5}, {}, input.data, mask_, result.data,
+    kKernels.quantile_pool(g, dtype_, quantile, footprint, input.data, mask_, result.data,
                            has_taps ? taps.data : nullptr);
-    expect("median", result, medians);
-    if (has_taps) expect("median's taps", taps, winners);
+    expect("quantile", result, chosen);
+    if (has_taps) expect("quantile's taps", taps, winners);
   }
 
   void statistics() {
@@ -393,7 +415,7 @@ class Check {
 
   // Calls f(offset in the output, present values, their elements).
   template <class F>
-  void for_each_window(const Numbers& x, const F& f) const {
+  void for_each_window(const Numbers& x, const F& f, const DrawnFootprint& footprint = {}) const {
     Numbers values;
     std::vector<Element> elements;
     for (int64_t out = 0; out < outputs_; ++out) {
@@ -401,7 +423,8 @@ class Check {
       values.clear(), elements.clear();
       for (const Element& element : windows_[pixel % windows_.size()].real) {
         const int64_t in = (plane * g_.input_volume() + element.index) * g_.inner + out % g_.inner;
-        if (mask_.has(in)) values.push_back(x[in]), elements.push_back(element);
+        if (!mask_.has(in) || !footprint.has(element.kernel_position)) continue;
+        values.push_back(x[in]), elements.push_back(element);
       }
       f(out, values, elements);
     }
@@ -417,17 +440,18 @@ class Check {
   Number lowest_, highest_ = std::numeric_limits<Number>::infinity();
 };
 
-enum class Kind { Drawn, Listed, ListedWithMask };
+enum class Kind { Listed, ListedWithMask, ListedForOrder, Drawn };
 
 void check(const std::string& name, const Geometry& g, DType dtype, Random& random, Kind kind) {
   context = name + ", type " + std::to_string(static_cast<int>(dtype)) + ", " + describe(g);
   const bool is_plain = kind != Kind::Drawn;
   const auto run = [&](auto&& all) {
+    if (kind == Kind::ListedForOrder) return all.order_statistics();
     if (kind != Kind::ListedWithMask) all.maxima(), all.averages();
     if (random.one_in(8)) all.moves(), all.pads();
-    if (!is_plain && random.one_in(4)) all.medians(), all.statistics();
+    if (!is_plain && random.one_in(4)) all.order_statistics(), all.statistics();
     if (is_plain ? kind == Kind::ListedWithMask : random.one_in(3)) {
-      all.draw_mask(), all.maxima(), all.averages(), all.medians(), all.statistics();
+      all.draw_mask(), all.maxima(), all.averages(), all.order_statistics(), all.statistics();
     }
   };
   is_floating(dtype) ? run(Check<double>(g, dtype, random, is_plain))
@@ -506,11 +530,10 @@ int main(int, char** argv) {
   }
   check_rounding(DType::Float16), check_rounding(DType::BFloat16);
   Random random(0);
-  bool has_mask;
-  for (Geometry g; read_geometry(g) && std::cin >> has_mask;) {
+  int kind;
+  for (Geometry g; read_geometry(g) && std::cin >> kind;) {
     for (int type = 0; type < kTypes; ++type) {
-      check("a listed case", g, static_cast<DType>(type), random,
-            has_mask ? Kind::ListedWithMask : Kind::Listed);
+      check("a listed case", g, static_cast<DType>(type), random, static_cast<Kind>(kind));
     }
   }
   print_variants();
