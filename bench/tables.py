@@ -251,10 +251,10 @@ def order_libraries(results: Sequence[Result]) -> str:
 def order_growth(results: Sequence[Result]) -> str:
     pairs = select(results, group=order.GROWTH)
     steps = sorted(map(order.step, pairs))
+    steep, middle = sum(step > 2 for step in steps), steps[len(steps) // 2]
     return (
-        f"Of {len(steps)} windows, {sum(step > 2 for step in steps) or 'none'} took more than twice "
-        f"as long. The middle ratio is {times(steps[len(steps) // 2])}, and the largest "
-        f"{times(steps[-1])}."
+        f"Of {len(steps)} windows, {steep or 'none'} took more than twice as long. "
+        f"The middle ratio is {times(middle)}, and the largest {times(steps[-1])}."
     )
 
 

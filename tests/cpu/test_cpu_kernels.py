@@ -6,9 +6,9 @@ from dataclasses import replace
 import pytest
 import torch
 import torch.nn.functional as F
-from kernel_cases import CASES, MASKED_CASES, SQUARES
+from kernel_cases import CASES, MASKED_CASES, ORDER_CASES, SQUARES
 from support import ALL_TYPES, assert_equal, assert_rounded, channels_last, sample, with_gradient
-from support.cases import check_against_reference, check_statistics
+from support.cases import check_against_reference, check_order_statistics, check_statistics
 
 import torchpool
 import torchpool.functional as P
@@ -31,6 +31,10 @@ def test_every_kernel_matches_the_reference(take_variants):
         for dtype in ALL_TYPES:
             check_against_reference(replace(case, dtype=dtype, mask="NCS"), "cpu")
             check_statistics(replace(case, dtype=dtype), "cpu")
+    for case in ORDER_CASES:
+        for dtype in ALL_TYPES:
+            check_order_statistics(replace(case, dtype=dtype), "cpu", 0.5, None)
+            check_order_statistics(replace(case, dtype=dtype, mask="NCS"), "cpu", 0.8, 0.7)
     variants = take_variants()
     assert len(variants) > 100
     assert [name for name, has_run in variants.items() if not (has_run or "Streamed" in name)] == []

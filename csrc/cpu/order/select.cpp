@@ -118,7 +118,8 @@ class Chooser {
     const int64_t wanted = std::max<int64_t>(64, 2 * width) * hull;
     const int64_t most = std::max<int64_t>(kMostLaneTileBytes / bytes_, 2 * hull);
     const Tiling tiling(window_, problem_.geometry.inner, group, /*slides=*/false,
-                        std::clamp<int64_t>(wanted, kLaneTileBytes / bytes_, most), kLeastRow);
+                        std::clamp<int64_t>(wanted, kLaneTileBytes / bytes_, most), kLeastRow,
+                        kBlockVectors * lanes_);
     if (tiling.staged_size() > INT32_MAX) return HUGE_VAL;
     Point last;
     for (int a = 0; a < kGridAxes; ++a) last[a] = tiling.results[a] / group[a] - 1;
@@ -186,7 +187,8 @@ class Chooser {
             kOneWindow,
             /*slides=*/true,
             std::clamp(12 * volume, least, most),
-            row};
+            row,
+            kBlockVectors * lanes_};
   }
 
   void by_ordinals() {

@@ -55,7 +55,7 @@ Point along(int a, int64_t position) {
 }  // namespace
 
 Tiling::Tiling(const GridWindow& window, int64_t inner, const Point& group, bool slides,
-               int64_t budget, int64_t row)
+               int64_t budget, int64_t row, int64_t slack)
     : window(window), inner(inner), channels(slides ? 1 : inner), group(group) {
   const auto whole_groups = [&](int a, int64_t n) { return ceil_div(n, group[a]) * group[a]; };
   for (int a = 0; a < kGridAxes; ++a) {
@@ -94,7 +94,7 @@ Tiling::Tiling(const GridWindow& window, int64_t inner, const Point& group, bool
   for (int a = kGridAxes; a-- > 0; phase_size *= cells[a]) cell_pitch[a] = phase_size;
   // An odd number of lines keeps the
   // phases out of each other's places in the cache.
-  phase_size = (ceil_div(phase_size + kSlack, 64) | 1) * 64;
+  phase_size = (ceil_div(phase_size + slack, slack / 2) | 1) * (slack / 2);
 }
 
 int64_t Tiling::tiles_along(int a) const {

@@ -32,12 +32,10 @@ struct Run {
 };
 
 struct Tiling {
-  // Vector kernels may read and write this many cells past the last.
-  static constexpr int64_t kSlack = 128;
-
-  // A tile has about `budget` staged elements, and rows of at least `row` if it can.
+  // A tile has about `budget` staged elements, and rows of at least `row` if it can. Kernels may
+  // read and write `slack` cells past the last of each phase.
   Tiling(const GridWindow&, int64_t inner, const Point& group, bool slides, int64_t budget,
-         int64_t row);
+         int64_t row, int64_t slack);
 
   int64_t tile_count() const;
   Tile tile(int64_t index) const;  // It may have no window.
