@@ -125,7 +125,7 @@ def test_strides_and_types_stay(x):
 
 def test_one_graph_serves_all_sizes():
     def pools(x):
-        return F.adaptive_avg_pool2d(F.avg_pool2d(spread(x), 3, 2), (3, x.shape[-1] // 3))
+        return F.adaptive_avg_pool2d(F.avg_pool2d(spread(x), 3, 1), (3, x.shape[-1] // 3))
 
     compiled = Compiled(pools, dynamic=True)
     for x in (distinct(2, 3, 12, 15), distinct(4, 5, 17, 22)):
