@@ -183,6 +183,18 @@ def test_unusual_calls_give_what_they_did(pool, x):
         assert_same(Compiled(pool).call(x), expected)
 
 
+def test_a_type_that_we_lack_is_left_to_inductor():
+    class Traced(Compiled):
+        def inner(self, graph, inputs, **options):
+            codes.append(graph.code)
+            return make_boxed_func(lambda x: [x])
+
+    codes = []
+    with torchpool.enable():
+        Traced(lambda x: F.avg_pool2d(x, 3, 1, 1)).call(torch.ones(1, 4, 4).to(torch.float8_e5m2))
+    assert "aten.avg_pool2d" in codes[0]
+
+
 def test_a_users_pass_sees_torchs_pooling():
     def widen(graph):
         [node] = graph.find_nodes(op="call_function", target=F.max_pool2d)

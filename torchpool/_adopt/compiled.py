@@ -79,7 +79,7 @@ def _in_place_of(expected: Result, name: str, x: Tensor, size: list[int], *rest:
         if isinstance(expected, Tensor):
             return _with_strides_of(expected, pool())
         return tuple(map(_with_strides_of, expected, pool(return_indices=True)))
-    except ArgumentError:  # One of our limits.
+    except (ArgumentError, TypeError):  # Beyond our limits or types.
         return expected
 
 
