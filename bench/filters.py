@@ -68,6 +68,25 @@ def _rolling(statistic: str, x: Tensor) -> Call:
     return getattr(import_module("pandas").Series(x[0].numpy()).rolling(21), statistic)
 
 
+def _over_a_disk(images: Tensor, image: Tensor) -> Iterator[Filter]:
+    offsets = numpy.arange(-5, 6)
+    disk = offsets[:, None] ** 2 + offsets**2 <= 25
+    window = {"kernel_size": 11, "stride": 1, "padding": "same", "footprint": disk}
+    dilate, erode = partial(P.max_pool2d, **window), partial(P.min_pool2d, **window)
+    for name, ours in {"dilation": dilate, "opening": lambda x: dilate(erode(x))}.items():
+        theirs = _function(f"kornia.morphology.{name}", torch.from_numpy(disk).float())
+        yield Filter("kornia", f"{name}, 11x11 disk", images, theirs, ours)
+    quantile = partial(P.quantile_pool2d, **window)
+    for name, function, options, ours in (
+        ("erosion", "grey_erosion", (), erode),
+        ("median", "median_filter", (), partial(P.median_pool2d, **window)),
+        ("90th percentile", "percentile_filter", (90,), partial(quantile, q=0.9)),
+    ):
+        theirs = _on_array(f"scipy.ndimage.{function}", *options, footprint=disk)
+        ours = partial(ours, padding_mode="symmetric")
+        yield Filter("SciPy", f"{name}, 11x11 disk", image, theirs, ours)
+
+
 def filters() -> Iterator[Filter]:
     images, volume = torch.rand(4, 3, 256, 256), torch.rand(1, 1, 64, 64, 64)
     pair, mask = torch.rand(2, *images.shape), (volume < 0.98).float()
@@ -102,6 +121,8 @@ def filters() -> Iterator[Filter]:
         for k in kernels:
             theirs, ours = partial(_opencv, "medianBlur", k), _same(P.median_pool2d, k, "replicate")
             yield Filter("OpenCV", f"{k}x{k} median", image.to(dtype), theirs, ours)
+
+    yield from _over_a_disk(images, image[..., :256, :256].contiguous())
 
     series = torch.rand(1, 200_000, dtype=torch.float64)
     for name, pool in {

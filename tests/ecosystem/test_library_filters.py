@@ -45,7 +45,10 @@ def test_no_row_is_missed():
 def test_a_replacement_gives_the_librarys_result(theirs, ours, limit):
     names = names_for(theirs.partition(".")[0])
     for k in (3, 5) if "odd `k`" in limit else (3, 4, 5):
-        expected, actual = (eval(code, names | {"k": k}) for code in (theirs, ours))
+        kernel = torch.ones(k, k).triu()
+        kernel[0, 1] = 0
+        window = {"k": k, "kernel": kernel, "footprint": kernel.numpy() > 0, "n": int(kernel.sum())}
+        expected, actual = (eval(code, names | window) for code in (theirs, ours))
         if not isinstance(expected, torch.Tensor):
             expected = torch.tensor(numpy.asarray(expected))[None]
         torch.testing.assert_close(actual, expected, equal_nan=True)
