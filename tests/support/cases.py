@@ -188,6 +188,9 @@ def order_cases(draw, **limits):
 
     case = draw(cases(**limits).filter(is_quick))
     case.mask = draw(st.sampled_from([None, None, None, *MASKS]))
+    if case.dtype not in (torch.float16, torch.bfloat16):  # Whose gradient it would round twice.
+        modes = [*[None] * 12, *reference.NUMPY_MODES]
+        case.options["padding_mode"] = draw(st.sampled_from(modes))
     q = draw(st.sampled_from([0.5, 0, 1, 0.1, 0.25, 1 / 3, 0.7, 0.99]))
     return case, q, draw(st.sampled_from([0.5, None, 0.9, 0.1]))
 
