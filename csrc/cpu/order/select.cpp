@@ -160,7 +160,7 @@ class Chooser {
     if (absent > 0) count += absent * (exchanges(group, true) + taps_ / 2);
     // Large groups outgrow the first cache, and lanes of 8 bytes have no minimum of their own.
     return in_lanes(Method::Networks, group, kBlockVectors,
-                    count * (0.75 + points / 3000) * (bytes_ == 8 ? 1.2 : 1));
+                    count * (0.75 + points / 5000) * (bytes_ == 8 ? 1.2 : 1));
   }
 
   // Doubles the group for as long as that pays.
