@@ -27,6 +27,7 @@ class Encoding {
   }
 
   K empty() const { return empty_; }  // The result of a window that has no element.
+  K zero() const { return flip_; }
   K greatest() const { return greatest_; }
 
   INLINE V key_of(V bits) const { return by_magnitude(bits) ^ flip_; }

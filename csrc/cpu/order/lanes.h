@@ -73,9 +73,13 @@ INLINE void search_taps(const Stage<K>& stage, int64_t member, int64_t cell) {
   const K* const keys = stage.keys + cell;
   V wanted[kBlockVectors], pending[kBlockVectors], has_greatest{};
   unroll<kBlockVectors>([&](int v) INLINED {
-    wanted[v] =
-        kSeeksNan ? splat<V>(stage.encoding.kNan) : load<V>(stage.results + at + v * kLanes);
-    pending[v] = ~V{}, has_greatest |= (V)(wanted[v] == stage.encoding.greatest());
+    const V results = load<V>(stage.results + at + v * kLanes);
+    wanted[v] = kSeeksNan ? splat<V>(stage.encoding.kNan) : results;
+    has_greatest |= (V)(wanted[v] == stage.encoding.greatest());
+    pending[v] = ~V{};
+    // An extremum has found its NaNs, and a value needs its tap only for the sign of a zero.
+    if (kSeeksNan && stage.query.quantile->is_extremum) pending[v] = (V)(results == wanted[v]);
+    if (!kSeeksNan && !stage.query.needs_taps) pending[v] = (V)(results == stage.encoding.zero());
   });
   // No other key can be mistaken for an absent one.
   const uint8_t* const present =
