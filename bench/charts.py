@@ -32,10 +32,11 @@ def _bars(axes: Axes, y: int, values: Mapping[str, float], unit: str, scale: flo
 
 
 def programs(run: Run) -> Figure:
-    names = list(dict.fromkeys(result.labels.name for result in run.results))
+    results = [result for result in run.results if "enable" in result.seconds]
+    names = list(dict.fromkeys(result.labels.name for result in results))
     figure = Figure(figsize=(9, 7), layout="constrained")
     panels = figure.subplots(1, 3, sharey=True)
-    for result in run.results:
+    for result in results:
         y, layout = names.index(result.labels.name), result.labels.layout
         _bars(panels[LAYOUTS.index(layout)], y, result.seconds, "ms", 1e3)
         if layout == CHANNELS_FIRST:

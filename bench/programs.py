@@ -1,9 +1,10 @@
 """Whole programs, written for torch alone: networks, losses and post-processing."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, fx, nn
 
@@ -63,6 +64,21 @@ def box_ssim(image: Tensor) -> Tensor:
     product, squares = mean_x * mean_y, mean_x**2 + mean_y**2
     similarity = (2 * product + 1e-4) * (2 * (xy - product) + 9e-4)
     return 1 - similarity / ((squares + 1e-4) * (xx + yy - squares + 9e-4))
+
+
+class SeparableAverage(nn.Module):
+    """A weighted average as a grouped convolution along each axis."""
+
+    def __init__(self, weights: Sequence[float], channels: int) -> None:
+        super().__init__()
+        self.register_buffer("lines", torch.tensor([[weights]] * channels) / sum(weights))
+
+    def forward(self, x: Tensor) -> Tensor:
+        rank, channels = x.dim() - 2, x.shape[1]
+        for axis in range(rank):
+            kernel = self.lines.view(channels, 1, *(-1 if a == axis else 1 for a in range(rank)))
+            x = getattr(F, f"conv{rank}d")(x, kernel, groups=channels)
+        return x
 
 
 def soft_skeleton(image: Tensor, steps: int = 5) -> Tensor:

@@ -111,10 +111,18 @@ def networks(results: Sequence[Result]) -> str:
     return _grid(select(results, group="networks"), {"name": "network", "shape": "input"}, columns)
 
 
+def gaussian_ssim(results: Sequence[Result]) -> str:
+    columns: list[Column] = []
+    for layout in LAYOUTS:
+        columns.append((f"its time, {layout}", {"layout": layout}, _milliseconds))
+        columns.append(("ours", {"layout": layout}, partial(_speedup, "ours")))
+    return _grid(select(results, group="SSIM"), {"name": "rival", "shape": "input"}, columns)
+
+
 def memory(results: Sequence[Result]) -> str:
     columns: list[Column] = [("torch", {}, lambda r: f"{r.saved_bytes['torch'] / 1e6:.0f} MB")]
     columns += [(f"with `{side}`", {}, partial(_saving, side)) for side in ("enable", "fuse")]
-    trained = select(results, layout=CHANNELS_FIRST, passes=BOTH_PASSES)
+    trained = [r for r in select(results, layout=CHANNELS_FIRST) if r.saved_bytes]
     return _grid(trained, {"name": "program"}, columns)
 
 
@@ -267,7 +275,7 @@ def order_options(results: Sequence[Result]) -> str:
 
 
 TABLES_OF_SUITES = {
-    "programs": (headline, losses, networks, memory),
+    "programs": (headline, losses, gaussian_ssim, networks, memory),
     "layers": (layer_means, layer_losses),
     "tiny": (tiny_calls,),
     "sweep": (random_calls,),

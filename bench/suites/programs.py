@@ -12,12 +12,14 @@ from torch import Tensor, nn
 
 import torchpool
 from bench.problem import in_layout, state_of
-from bench.programs import LOSSES, NETWORKS, Forward, Program
-from bench.results import CHANNELS_LAST, LAYOUTS, PASSES, Labels, shape_label
+from bench.programs import LOSSES, NETWORKS, Forward, Program, SeparableAverage
+from bench.results import BOTH_PASSES, CHANNELS_LAST, LAYOUTS, PASSES, Labels, shape_label
 from bench.runner import Case, Options, Sides, Suite
 from bench.timing import Budget, Call, timer
+from examples.ssim_loss import GAUSSIAN, ssim_loss
 
 FORMATS = {4: torch.channels_last, 5: torch.channels_last_3d}
+SSIM_SHAPE = 4, 3, 256, 256
 # Compiled under `enable`, a program aims to take at most so many times as long as these sides.
 TARGETS = {"losses": {"torch": 1.05, "eager": 1.2}, "networks": {"torch": 1.05}}
 
@@ -85,6 +87,25 @@ def _sides(program: Program, layout: str, device: str) -> Sides:
     return Sides(timers, saved_bytes)
 
 
+def _monai_ssim(device: str) -> Callable[[Tensor, Tensor], Tensor]:
+    from monai.losses import SSIMLoss
+
+    return SSIMLoss(2)
+
+
+def _separable_ssim(device: str) -> Callable[[Tensor, Tensor], Tensor]:
+    return partial(ssim_loss, mean=SeparableAverage(GAUSSIAN, SSIM_SHAPE[1]).to(device))
+
+
+def _ssim_sides(rival: Callable[[str], Callable[..., Tensor]], layout: str, device: str) -> Sides:
+    x, y = (in_layout(torch.rand(SSIM_SHAPE).to(device), layout) for _ in range(2))
+    losses = {"torch": rival(device), "ours": ssim_loss}
+    x.requires_grad_()
+    steps = {side: _step(lambda x, f=f: f(x, y), x, True) for side, f in losses.items()}
+    torch.testing.assert_close(steps["ours"](), steps["torch"](), rtol=1e-3, atol=1e-9)
+    return Sides({side: timer(step) for side, step in steps.items()})
+
+
 def _compiled_sides(program: Program, layout: str, device: str) -> Sides:
     torch.compiler.reset()
     stock, x = _built(program, layout, device)
@@ -109,9 +130,17 @@ def _cases(sides: Callable[[Program, str, str], Sides], options: Options) -> Ite
             yield Case(labels, partial(sides, program, layout, options.device))
 
 
+def _eager_cases(options: Options) -> Iterator[Case]:
+    yield from _cases(_sides, options)
+    rivals = {"MONAI's `SSIMLoss`": _monai_ssim, "two 1d grouped convolutions": _separable_ssim}
+    for (name, rival), layout in product(rivals.items(), LAYOUTS):
+        labels = Labels(name, "SSIM", shape_label(SSIM_SHAPE), "float32", layout, BOTH_PASSES)
+        yield Case(labels, partial(_ssim_sides, rival, layout, options.device))
+
+
 SUITE = Suite(
     "losses, post-processing and training steps: torch, enable and fuse",
-    partial(_cases, _sides),
+    _eager_cases,
     Budget(rounds=9, seconds=1),
 )
 COMPILED = Suite(

@@ -13,10 +13,12 @@ from torch import Tensor, nn
 import torchpool.functional as P
 from bench.filters import Filter, filters
 from bench.problem import Pool, bind, in_layout
+from bench.programs import SeparableAverage
 from bench.results import CHANNELS_FIRST, FORWARD, LAYOUTS, PASSES, Labels, shape_label
 from bench.runner import Case, Options, Sides, Suite
 from bench.suites.onnx import exported_sides
 from bench.timing import Budget, timer
+from examples.ssim_loss import GAUSSIAN
 
 # The most that a replacement should take, as a multiple of its recipe's time.
 TARGETS = {"eager": 1.1, "torch.compile": 1.1, "ONNX Runtime": 1.25}
@@ -131,6 +133,25 @@ def _filters() -> Iterator[Pair]:
     )
 
 
+def _weighted() -> Iterator[Pair]:
+    for name, shape, pool, line in (
+        ("11x11 Gaussian", (4, 3, 256, 256), P.avg_pool2d, GAUSSIAN),
+        ("7x7x7 Gaussian", (2, 2, 64, 64, 64), P.avg_pool3d, GAUSSIAN[2:-2]),
+    ):
+        ours = partial(pool, kernel_size=len(line), stride=1, weights=line)
+        yield Pair(name, (torch.randn(shape),), ours, SeparableAverage(line, shape[1]))
+    blur = partial(P.avg_pool2d, stride=2, padding=1, weights=(1, 2, 1), padding_mode="reflect")
+    yield Pair("blur pooling", (torch.randn(8, 64, 56, 56),), lambda x: blur(x, 3), _blur_pool(64))
+
+
+def _blur_pool(channels: int) -> nn.Module:
+    """The two steps of timm's BlurPool2d."""
+    line = torch.tensor([0.25, 0.5, 0.25])
+    convolution = nn.Conv2d(channels, channels, 3, 2, groups=channels, bias=False)
+    convolution.requires_grad_(False).weight.copy_(line.outer(line))
+    return nn.Sequential(nn.ReflectionPad2d(1), convolution)
+
+
 class _Layer(nn.Module):
     def __init__(self, pool: Pool) -> None:
         super().__init__()
@@ -160,6 +181,8 @@ class _XVector(nn.Module):
 def _in_torch(pair: Pair, labels: Labels, device: str) -> Sides:
     x, *others = (t.to(device) for t in pair.inputs)
     inputs = in_layout(x, labels.layout), *others
+    if isinstance(pair.recipe, nn.Module):
+        pair.recipe.to(device)
     expected = pair.recipe(*inputs)
     pools = {"recipe": pair.recipe, "ours": pair.ours}
     if labels.group == "torch.compile":
@@ -202,7 +225,7 @@ def _cases_on_the_cpu(pairs: list[Pair]) -> Iterator[Case]:
 
 def _cases(options: Options) -> Iterator[Case]:
     torch.manual_seed(0)
-    pairs = [*_workarounds(), *_masks(), *_filters()]
+    pairs = [*_workarounds(), *_masks(), *_filters(), *_weighted()]
     for way, pair in product(("eager", "torch.compile"), pairs):
         x = pair.inputs[0]
         has_layouts = way == "eager" and x.dim() == 4 and x.shape[1] > 1

@@ -56,6 +56,14 @@ struct Footprint {
   bool has(int64_t tap) const { return bytes == nullptr || bytes[tap] != 0; }
 };
 
+// A tap of a sliding window is multiplied by `scale` and by its weight along each axis. If one of
+// those is 0 it is absent. They are in host memory, and an axis of one tap has the weight 1.
+struct Weights {
+  static constexpr double kOne = 1;
+  const double* axes[kAxes] = {&kOne, &kOne, &kOne};
+  double scale = 1;
+};
+
 // Which of a window's real, present taps is its result. A NaN among them wins, and the last NaN
 // gives the tap. Of other equal values, such as 0 and -0, the first does.
 struct Quantile {
@@ -121,6 +129,9 @@ class Kernels {
   // Floating types.
   virtual void avg_pool_transpose(const Geometry&, DType, Divisor, Source values,
                                   void* output) const;
+  // Floating types. The weighted sum of each window's real taps, or the transpose of that.
+  virtual void weighted_pool(const Geometry&, DType, const Weights&, bool transposed,
+                             const void* source, void* output) const;
 
   // Any type, and sliding windows. `taps` may be null.
   virtual void quantile_pool(const Geometry&, DType, Quantile, Footprint, const void* input, Mask,

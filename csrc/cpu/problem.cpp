@@ -3,10 +3,11 @@
 namespace torchpool::cpu {
 
 Problem::Problem(const Geometry& whole, bool transposed, const Source& source, Divisor stated,
-                 Mask mask)
+                 Mask mask, const Weights* weights)
     : geometry(whole),
       transposed(transposed),
       mask(mask),
+      weights(weights),
       batches(source.batches),
       batch_pitch(source.batch_pitch),
       source_pitches(source.pitches) {
@@ -21,7 +22,8 @@ Problem::Problem(const Geometry& whole, bool transposed, const Source& source, D
   // A gap anywhere else lengthens the plane. Without channels, pixels are never apart.
   is_cropped = source.pitches.plane > dense(pixel).plane || (whole.inner == 1 && pixel > 1);
   if (!is_cropped) {
-    if (!mask.is_shared()) geometry = simplified(geometry, pixel == whole.inner);
+    if (!mask.is_shared() && weights == nullptr)
+      geometry = simplified(geometry, pixel == whole.inner);
     source_pitches = dense(pixel == whole.inner ? geometry.inner : pixel);
   }
   divisor = fixed_if_uniform(geometry, stated);

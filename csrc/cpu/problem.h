@@ -64,12 +64,13 @@ inline Operand taps_operand(const Geometry& g, const void* taps) {
 struct Problem {
   // In as few axes as the source and mask allow, with the divisor fixed if all windows share it.
   Problem(const Geometry& whole, bool transposed, const Source& source, Divisor divisor = {},
-          Mask mask = {});
+          Mask mask = {}, const Weights* weights = nullptr);
 
   Geometry geometry;
   bool transposed;
   Divisor divisor;
   Mask mask;
+  const Weights* weights;        // Or null. Only for an average of floats that divides by 1.
   int64_t batches, batch_pitch;  // Of the source, as in Source.
   Pitches source_pitches;
   bool is_cropped = false;  // The source has gaps between its rows, slabs or planes.
@@ -119,7 +120,7 @@ void expand_mask(const Problem&, Operands, Callback<const Problem&, const Operan
 // multiplied by.
 struct Term {
   int64_t offset, tap;
-  double weight;
+  double weight = 1;
 };
 
 enum class Taps {

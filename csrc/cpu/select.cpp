@@ -73,6 +73,7 @@ bool can_stage(const Problem& problem, const Traits& traits) {
   double terms = 1, phases = 1, last_index = 0;  // Padding included.
   for (const Axis& axis : g.axes) {
     if (axis.adaptive || (phases *= axis.stride) > kMaxChain) return false;
+    if (problem.weights != nullptr && axis.kernel > kMaxChain * kMaxChain) return false;
     terms *= ceil_div(axis.kernel, axis.cover_tap_step);
     last_index = last_index * axis.input + axis.span();
   }
@@ -118,7 +119,8 @@ Problem with_full_rows(Problem problem, const Traits& traits) {
   Geometry& g = problem.geometry;
   const int64_t length = g.axes[kW].input, least = ceil_div(traits.lanes * kGroupLines, g.inner);
   if (problem.is_planar() || least == 1 || length < 256 || !g.is_global() || g.axes[1].input > 1 ||
-      !traits.is_separable || problem.is_cropped || !problem.has_dense_pixels()) {
+      !traits.is_separable || problem.weights != nullptr || problem.is_cropped ||
+      !problem.has_dense_pixels()) {
     return problem;
   }
   // The width has to divide the run. Memory is read most nearly in order if a row is one group.
@@ -138,6 +140,7 @@ Engine select_by_rule(Plan& plan, View<Traits> candidates) {
   const Problem& problem = plan.problem;
   const Geometry& g = problem.geometry;
   const Traits& first = *candidates.first;
+  if (problem.weights != nullptr) return Engine::General;
   if (g.is_global() && problem.transposed && first.is_gradient) return Engine::Broadcast;
   const bool holds_taps =
       first.taps == Taps::Unused || g.input_volume() < tap_limit(first.lane_bytes);

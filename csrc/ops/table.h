@@ -12,6 +12,7 @@
 #include "ops/quantile_pool.h"
 #include "ops/statistic_pool.h"
 #include "ops/unpool.h"
+#include "ops/weighted_pool.h"
 
 namespace torchpool::ops {
 
@@ -48,6 +49,9 @@ void for_each_operator(const Define& define) {
          "Tensor input, Tensor mask, " WINDOWS ", " DIVISOR);
   define("avg_pool_transpose", flat<avg_pool_transpose>,
          "Tensor values, SymInt[] input_size, " WINDOWS ", " DIVISOR);
+  define("weighted_pool", flat<weighted_pool>, "Tensor input, " WINDOWS ", float[] weights");
+  define("weighted_pool_transpose", flat<weighted_pool_transpose>,
+         "Tensor values, SymInt[] input_size, " WINDOWS ", float[] weights");
   const std::string ordered = "Tensor input, Tensor? mask, " WINDOWS ", str footprint";
   const std::string quantile = ordered + ", float q, bool is_extremum";
   define("quantile_pool", flat<quantile_pool>, quantile);

@@ -38,7 +38,9 @@ using Number = std::variant<int64_t, double>;
 template <class Parameter>
 using FromPython = std::conditional_t<
     std::is_same_v<Parameter, c10::SymIntArrayRef>, const Sizes&,
-    std::conditional_t<std::is_same_v<Parameter, const at::Scalar&>, Number, Parameter>>;
+    std::conditional_t<
+        std::is_same_v<Parameter, WeightList>, const std::vector<double>&,
+        std::conditional_t<std::is_same_v<Parameter, const at::Scalar&>, Number, Parameter>>>;
 
 template <class T>
 const T& to_argument(const T& value) {

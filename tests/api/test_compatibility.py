@@ -28,6 +28,9 @@ SCHEMAS = [
     f"_taps_to_indices(Tensor taps, SymInt[] input_size, {WINDOWS}) -> Tensor",
     f"_avg_pool(Tensor input, {WINDOWS}, {DIVISOR}) -> Tensor",
     f"_avg_pool_transpose(Tensor values, SymInt[] input_size, {WINDOWS}, {DIVISOR}) -> Tensor",
+    f"_weighted_pool(Tensor input, {WINDOWS}, float[] weights) -> Tensor",
+    f"_weighted_pool_transpose(Tensor values, SymInt[] input_size, {WINDOWS}, float[] weights)"
+    " -> Tensor",
     f"_masked_max_pool(Tensor input, Tensor mask, {WINDOWS}, bool minimum) -> (Tensor, Tensor)",
     f"_masked_avg_pool(Tensor input, Tensor mask, {WINDOWS}, {DIVISOR}) -> Tensor",
     f"_median_pool(Tensor input, Tensor? mask, {WINDOWS}) -> Tensor",

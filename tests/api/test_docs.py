@@ -62,6 +62,12 @@ def test_clean_image(example, tmp_path):
     assert (tmp_path / "result.png").is_file()
 
 
+def test_ssim_loss(example):
+    """The example compares its value and gradient with MONAI's."""
+    pytest.importorskip("monai")
+    assert 0.01 < float(re.search(r"The same loss, (\S+),", example("ssim_loss.py"))[1]) < 0.2
+
+
 def test_keypoint_nms(example):
     output = example("keypoint_nms.py")
     assert "max_pool2d(9, stride=1, padding=4)" in output

@@ -23,6 +23,8 @@ VALID = {
     "taps_to_indices": [TAPS, [4, 6], *WINDOWS],
     "avg_pool": [X, *WINDOWS, True, None],
     "avg_pool_transpose": [Y, [4, 6], *BINS, True, None],
+    "weighted_pool": [X, *WINDOWS, [1.0, 2.0, 0.0, 4.0]],
+    "weighted_pool_transpose": [Y, [4, 6], *WINDOWS, [1.0, 2.0, 0.0, 4.0]],
     "masked_max_pool": [X, MASK, *BINS, False],
     "masked_avg_pool": [X, MASK, *WINDOWS, True, None],
     "quantile_pool": [X, MASK, *WINDOWS, "1011", 0.5, False],

@@ -30,7 +30,7 @@ SELECTING = f"{MAX}, return_indices=False, *, footprint=None, {PADDED}"
 SIGNATURES = {
     "max_pool": SELECTING,
     "min_pool": SELECTING,
-    "avg_pool": f"{AVG}, *, dilation=1, {PADDED}",
+    "avg_pool": f"{AVG}, *, dilation=1, weights=None, {PADDED}",
     "adaptive_max_pool": f"input, output_size, return_indices=False, *, {MASKED}",
     "adaptive_avg_pool": f"input, output_size, *, {MASKED}",
     "global_max_pool": f"input, return_indices=False, *, keepdim=True, {MASKED}",

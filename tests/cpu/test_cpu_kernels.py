@@ -6,9 +6,22 @@ from dataclasses import replace
 import pytest
 import torch
 import torch.nn.functional as F
-from kernel_cases import CASES, MASKED_CASES, ORDER_CASES, SQUARES
-from support import ALL_TYPES, assert_equal, assert_rounded, channels_last, sample, with_gradient
-from support.cases import check_against_reference, check_order_statistics, check_statistics
+from kernel_cases import CASES, MASKED_CASES, ORDER_CASES, SQUARES, sliding
+from support import (
+    ALL_TYPES,
+    FLOATS,
+    assert_equal,
+    assert_rounded,
+    channels_last,
+    sample,
+    with_gradient,
+)
+from support.cases import (
+    check_against_reference,
+    check_order_statistics,
+    check_statistics,
+    check_weighted,
+)
 
 import torchpool
 import torchpool.functional as P
@@ -27,6 +40,8 @@ def test_every_kernel_matches_the_reference(take_variants):
     for case in CASES:
         for dtype in ALL_TYPES:
             check_against_reference(replace(case, dtype=dtype), "cpu")
+    for dtype in FLOATS:
+        check_weighted(sliding([20, 90], 5, channels=3, dtype=dtype), "cpu")
     for case in MASKED_CASES:
         for dtype in ALL_TYPES:
             check_against_reference(replace(case, dtype=dtype, mask="NCS"), "cpu")

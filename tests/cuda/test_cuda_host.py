@@ -102,6 +102,24 @@ def separated_cases():
                 yield case(operation, dtype, *axes, **layout, **AS_IF_LARGE | limits)
 
 
+def weighted_cases():
+    line, short = sliding(24, 21, 1, 10), sliding(5, 3, 1, 1)
+    problems = [
+        ([sliding(70, 17, 1, 4, 3)], {}),
+        ([sliding(9, 2, 3, 2, dilation=2), sliding(11, 3, 2, 1, ceil=True)], {}),
+        ([sliding(13, 7, 1, 3), sliding(12, 6, 1, 2, 3)], {}),
+        ([sliding(4, 3, 1, 1), sliding(5, 1), sliding(8, 2, 2)], {}),
+        ([sliding(9, 4, 1, 5), sliding(6, 1)], {}),
+        ([sliding(40, 300, 7, 150)], {}),
+        # These take a pass for each axis.
+        ([short, short, line], {"shared_bytes": 0}),
+        ([line, line], NO_32_BIT_OFFSETS),
+    ]
+    for operation, dtype in itertools.product(["weighted", "weighted_transpose"], FLOATS):
+        for (axes, limits), layout in itertools.product(problems, layouts(dtype)):
+            yield case(operation, dtype, *axes, **layout, **AS_IF_LARGE | limits)
+
+
 def elementwise_cases():
     for limits in [{}, NO_32_BIT_OFFSETS | {"max_blocks": 1}]:
         axes = sliding(4, 2, 1, 2, dilation=3), sliding(9, 3, 2, 1, ceil=True), sliding(9, 2, 2)
@@ -183,7 +201,7 @@ def fractional_cases():
 
 def test_every_compiled_kernel_matches_the_reference(harness):
     kinds = pooling_cases, separated_cases, elementwise_cases, order_cases, global_cases
-    kinds += (fractional_cases,)
+    kinds += fractional_cases, weighted_cases
     launches = harness.run([line for cases in kinds for line in cases()])
     reached = {launch.kernel for launches_of_case in launches for launch in launches_of_case}
     assert sorted(set(harness.kernels.values()) - reached) == []

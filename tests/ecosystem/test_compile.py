@@ -52,10 +52,22 @@ def test_one_graph_serves_all_sizes():
     assert counts in ({1}, {2})
 
 
+@pytest.mark.parametrize("make", [list, np.array, torch.tensor])
+def test_weights_are_constants_that_may_change(make):
+    def pool(x, weights):
+        return P.avg_pool2d(x, 3, 2, 1, weights=weights, count_include_pad=False)
+
+    compiled = torch.compile(pool, backend="aot_eager", fullgraph=True, dynamic=True)
+    x = distinct(2, 3, 7, 8)
+    for weights in map(make, ([0.5, 1.5, 0.25], [0.0, 2.5, 0.75])):
+        assert_close(compiled(x, weights), pool(x, weights))
+
+
 def test_inductor_with_dynamic_sizes(device):
     model = torch.nn.Sequential(
         torchpool.nn.MaxPool2d(3, 2, "same"),
         torchpool.nn.AvgPool2d(3, 2, 1, ceil_mode=True),
+        torchpool.nn.AvgPool2d(3, 1, 1, weights=(0.3, 0.5, 0.2)),
         torchpool.nn.AdaptiveMaxPool2d((3, None)),
         torchpool.nn.Dilate((1, 1, 1, 2)),
         torchpool.nn.GlobalAvgPool2d(keepdim=False),

@@ -129,6 +129,20 @@ def test_onnx_attributes_give_one_node():
         assert_close(run(x), operations(x))
 
 
+def test_weights_give_a_convolution_for_each_axis_unless_one_is_zero():
+    def operations(x):
+        return [
+            P.avg_pool2d(x, (3, 2), (2, 1), "same", dilation=(1, 2), weights=[(1, 2, 4), (3, 1)]),
+            P.avg_pool2d(x.log(), 3, 2, 1, True, weights=(1, 0, 2)),
+        ]
+
+    sizes = {"x": {0: Dim.DYNAMIC, 2: Dim.DYNAMIC, 3: Dim.DYNAMIC}}
+    run, operators = export(Call(operations).eval(), image(2, 4, 14, 14), dynamic_shapes=sizes)
+    assert operators.count("Conv") == 2
+    for x in (image(1, 4, 17, 20) + 0.4, image(3, 4, 6, 5) + 0.4):  # Some logarithms are NaN.
+        assert_close(run(x), operations(x), equal_nan=True)
+
+
 def test_indices_are_onnxs_own():
     model, x = torchpool.nn.MaxPool2d(3, 2, 1, return_indices=True).eval(), image(2, 3, 9, 10)
     run, operators = export(model, x)
@@ -258,10 +272,11 @@ def test_the_legacy_exporter_gives_what_torchs_layers_do(rank, arrange):
     ("model", "dtype"),
     [
         (torchpool.nn.AvgPool2d(3, 2, 1, True, divisor_override=2), torch.float32),
+        (torchpool.nn.AvgPool2d(3, 2, 1, weights=(1, 2, 4)), torch.float32),
         (torchpool.nn.MaxPool2d(3, 2, 1), torch.uint8),
         (torchpool.nn.MinPool2d(3, 1, "same", layout="NHWC"), torch.float32),
     ],
-    ids=["divisor", "bytes", "layout"],
+    ids=["divisor", "weights", "bytes", "layout"],
 )
 def test_the_legacy_exporter_gives_right_values(model, dtype):
     x = sample((1, 5, 6, 7), dtype)

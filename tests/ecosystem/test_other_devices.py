@@ -9,7 +9,8 @@ import warnings
 import pytest
 import torch
 import torch._lazy.ts_backend
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, assume, given, settings
+from hypothesis import strategies as st
 from support import (
     ALL_TYPES,
     OPERATIONS,
@@ -25,7 +26,7 @@ from support import (
     values_of,
     with_gradient,
 )
-from support.cases import check_order_statistics, order_cases
+from support.cases import cases, check_order_statistics, check_weighted, order_cases
 from torch import nn
 from torch._subclasses import FakeTensorMode
 from torch.testing import assert_close
@@ -84,6 +85,14 @@ def test_fractional_pooling_has_the_same_windows(rank):
             return with_gradient(lambda x: function("fractional_max_pool", rank)(x, *options), x)
 
         assert_close(without_kernels(run), run(), equal_nan=True)
+
+
+@settings(max_examples=40, suppress_health_check=list(HealthCheck))
+@given(cases(channels=(1, 3)), st.sampled_from([None, "NS"]))
+def test_weights(case, mask):
+    assume(not case.is_adaptive and case.dtype.is_floating_point)
+    case.mask = mask
+    without_kernels(lambda: check_weighted(case, "cpu"))
 
 
 @pytest.mark.parametrize("rank", RANKS)

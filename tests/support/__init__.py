@@ -116,6 +116,10 @@ OPERATIONS = {
     "avg_1d_blocked": lambda x: P.avg_pool1d(
         x, 3, 1, (2, 0), divisor_override=5, layout="N4cWC", out_layout="NCW4c"
     ),
+    "blur": lambda x: P.avg_pool2d(x, 3, 2, 1, weights=(1, 2, 1), padding_mode="reflect"),
+    "masked_weighted": lambda x: P.avg_pool2d(
+        x, (2, 3), 2, 1, True, weights=[(0.5, 1.5), (1, 0, 3)], mask=_shared_mask(x)
+    ),
     "adaptive_max": lambda x: P.adaptive_max_pool2d(x, (3, None), True),
     "adaptive_avg": lambda x: P.adaptive_avg_pool2d(x, (7, 2)),
     "global_max": lambda x: P.global_max_pool2d(x, keepdim=False),

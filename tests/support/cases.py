@@ -1,6 +1,7 @@
 """Pooling problems, a strategy that draws them, and their comparison with the naive reference."""
 
 import math
+import random
 from dataclasses import dataclass, field
 from functools import cache, partial
 
@@ -274,6 +275,26 @@ def check_against_reference(case, device):
     check_extreme(case.pool("max"), [x], windows, minimum, grad, mask)
     if case.dtype != torch.bool:
         check_average(case.pool("avg"), [x], windows, grad, mask=mask, **case.divisor)
+
+
+def drawn_weights(kernel, rng):
+    """Uneven, with some zeros, and about 1 in all along each axis."""
+    axes = [[rng.choice([0, 1, 1, 2, 3]) / k for _ in range(k)] for k in kernel]
+    for axis in axes:
+        axis[rng.randrange(len(axis))] += 1 / len(axis)
+    return axes
+
+
+def check_weighted(case, device):
+    x, windows, grad, mask = _operands(case, device)
+    kernel = case.options["kernel_size"]
+    kernel = kernel if isinstance(kernel, list) else [kernel] * len(windows)
+    options = {"weights": drawn_weights(kernel, random.Random(case.seed)), "mask": mask}
+    results = with_gradient(partial(case.pool("avg"), **options, **case.divisor), x, grad)
+    expected = reference.weighted_avg_pool(x, grad, windows, **options, **case.divisor)
+    for result, exact in zip(results, expected, strict=True):
+        assert result.dtype == x.dtype
+        assert_rounded(result.detach(), exact)
 
 
 def check_statistics(case, device):

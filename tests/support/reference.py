@@ -220,6 +220,30 @@ def avg_pool_grad(
     return _shaped(np.where(present, result, 0), grad_output, lengths)
 
 
+@np.errstate(all="ignore")
+def weighted_avg_pool(
+    input, grad_output, windows, weights, count_include_pad=True, divisor_override=None, mask=None
+):
+    """The result and the gradient, in float64. `weights` has a list for each axis."""
+    rank = len(windows)
+    rows, grads = _rows(input, rank), _rows(grad_output, rank)
+    present = _present(mask, input.shape, rank)
+    result, gradient = np.zeros(grads.shape), np.zeros(rows.shape)
+    places = _each_window(windows, input.shape[-rank:])
+    for (output, taps, _), axes in zip(places, itertools.product(*windows), strict=True):
+        own, with_padding = np.ones(1), 1
+        for window, along in zip(axes, weights, strict=True):
+            own = np.outer(own, along[window.first_tap :][: len(window.positions)]).ravel()
+            with_padding *= sum(along[: window.padded_count])
+        own = own * present[:, taps]
+        total = with_padding if count_include_pad and mask is None else own.sum(1, keepdims=True)
+        shares = own / (divisor_override or total)
+        result[:, output] = np.where(own > 0, shares * rows[:, taps], 0).sum(1)
+        np.add.at(gradient, (slice(None), taps), np.where(own > 0, shares * grads[:, [output]], 0))
+    size = output_size(windows)
+    return _shaped(result, input, size), _shaped(gradient, input, input.shape[-rank:])
+
+
 def _deviations(input, windows, correction, mask):
     """For each window: its place, taps, deviations, mean, count, and 1 / (count - correction)."""
     rank = len(windows)

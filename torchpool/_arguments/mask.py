@@ -25,6 +25,18 @@ def presence(mask: Tensor, plan: LayoutPlan) -> Tensor:
     return to_operator(mask if mask.dtype is torch.bool else mask != 0, plan.order)
 
 
+def check_broadcasts(mask: Tensor, input: Tensor) -> None:
+    """For a mask that is used before an operator has checked it against the input."""
+    if mask.device != input.device:
+        raise WrongValue(f"mask must be on {input.device}, got {mask.device}")
+    lengths = zip(mask.shape, input.shape, strict=True)
+    if not torch.jit.is_tracing() and any(m != n and m != 1 for m, n in lengths):
+        raise WrongValue(
+            "mask must have the input's length or 1 in each dimension, "
+            f"got {list(mask.shape)} for an input of shape {list(input.shape)}"
+        )
+
+
 def _new_axes(ndim: int, plan: LayoutPlan) -> str:
     """A mask most likely spans the pooled axes, and then the batch."""
     others = [dim for dim in range(plan.ndim) if dim not in plan.pooled]

@@ -30,3 +30,10 @@ def loser(dtype: torch.dtype, minimum: bool) -> float:
 def spanning(mask: Tensor, input_shape: Size, windows: Windows) -> Tensor:
     """`mask`, broadcast along the pooled axes alone."""
     return mask.expand(windows.pooled_shape(input_shape, mask.shape))
+
+
+def ones_where_present(like: Tensor, mask: Tensor | None, shape: Size, windows: Windows) -> Tensor:
+    """No larger than it need be: it broadcasts to `shape` as the mask does."""
+    if mask is None:
+        return like.new_ones(windows.pooled_shape(shape))
+    return spanning(mask, shape, windows).to(like.dtype)

@@ -14,13 +14,15 @@ from torch import Size, Tensor
 from torchpool import _torch_private as torch_private
 from torchpool._arguments.layout import LayoutPlan, plan_for
 from torchpool._arguments.padding import Padding
+from torchpool._arguments.tables import Table, as_tuples
 from torchpool._arguments.values import OutputSize, Sizes, flag, integer, readable
 from torchpool._arguments.windows import Windows, adaptive, are_static, sliding
 from torchpool._export import inductor, onnx, stock
-from torchpool._export.elements import present_or_zero, spanning, widened
+from torchpool._export.elements import ones_where_present, present_or_zero, spanning, widened
 from torchpool._export.geometry import Axis, Geometry, counts, input_like, on_geometry
 from torchpool._export.torchscript import Resolved, as_bool, constant, windows_on
 from torchpool._extension import C
+from torchpool._families.weighted import weighted_average
 from torchpool._functions import Step, for_each_rank
 from torchpool._functions.gradients import gradient_step
 from torchpool._functions.pooling import Pooling
@@ -114,16 +116,9 @@ def sums_transpose(values: Tensor, shape: Size, windows: Windows) -> Tensor:
     return avg_pool_transpose(values, windows.lengths(shape), windows, False, 1)
 
 
-def _ones_where_present(like: Tensor, mask: Tensor | None, shape: Size, windows: Windows) -> Tensor:
-    """No larger than it need be: it broadcasts to `shape` as the mask does."""
-    if mask is None:
-        return like.new_ones(windows.pooled_shape(shape))
-    return spanning(mask, shape, windows).to(like.dtype)
-
-
 def present_counts(like: Tensor, mask: Tensor | None, shape: Size, windows: Windows) -> Tensor:
     """How many elements of each window are real and present, in the type of `like`."""
-    return sums(_ones_where_present(like, mask, shape, windows), windows)
+    return sums(ones_where_present(like, mask, shape, windows), windows)
 
 
 def input_gradient(
@@ -159,7 +154,7 @@ def _pull_back_masked(
     grad: Tensor, shape: Size, mask: Any, windows: Windows, include_pad: bool, override: int | None
 ) -> Tensor:
     mask, wide = inductor.stored_mask(mask, shape), widened(grad)
-    ones = _ones_where_present(wide, mask, shape, windows)
+    ones = ones_where_present(wide, mask, shape, windows)
     count = sums(ones, windows).clamp(min=1)
     if override is None and not _counts_padding(windows, include_pad):
         scale = wide / count
@@ -278,7 +273,7 @@ def _masked_for_onnx(
     x = widened(input)
     [means] = onnx.without_absent(formula, x, mask)
     if override is None:
-        ones = _ones_where_present(x, mask, x.shape, windows)
+        ones = ones_where_present(x, mask, x.shape, windows)
         share = avg_pool.for_onnx(ones, windows, include_pad, None)
         means = means / torch.where(share > 0, share, 1)
     return means.to(input.dtype)
@@ -310,7 +305,7 @@ def _masked_for_inductor(
     if not inductor.fuses_mask(input, g) or not _is_fused(g.enter(input), g, None):
         return None
     x = present_or_zero(widened(input), mask)
-    ones = _ones_where_present(x, mask, x.shape, windows)
+    ones = ones_where_present(x, mask, x.shape, windows)
     means, share = [_by_torch(g.enter(tensor), g, False, None) for tensor in (x, ones)]
     return g.leave((means / torch.where(share > 0, share, 1)).to(input.dtype))
 
@@ -387,6 +382,7 @@ def avg_poolNd(
     divisor_override: int | None = None,
     *,
     dilation: Sizes = 1,
+    weights: Table | None = None,
     mask: Tensor | None = None,
     padding_mode: str | None = None,
     layout: str | None = None,
@@ -396,11 +392,19 @@ def avg_poolNd(
 
     Integer averages truncate toward zero. With ``divisor_override``, integer and bool input gives
     int64, as in ``torch.sum``.
+
+    Args:
+        weights: A number for each tap along an axis, in one sequence for all axes or one for
+            each. None is negative. A tap's weight is their product, and it counts for that much.
+            With weight 0 it is absent. The input must be floating.
     """
     plan = plan_for(input, rank, layout, out_layout)
     windows = sliding(plan, kernel_size, stride, padding, dilation, ceil_mode)
     average = _average(count_include_pad, divisor_override)
-    return average.step(plan, windows, padding_mode=padding_mode)
+    if weights is None:
+        return average.step(plan, windows, padding_mode=padding_mode)
+    weighted = weighted_average(weights, windows, *average)
+    return Pooling(weighted.reduce, plan, windows, padding_mode=padding_mode).run
 
 
 @for_each_rank
@@ -508,8 +512,9 @@ class AvgPool(Sliding, _Scriptable):
 
     _functions = avg_poolNd
     _hidden = ("ceil_mode", "count_include_pad", "divisor_override")
-    _extras: ClassVar[Mapping[str, object]] = {"dilation": 1, **Sliding._extras}
+    _extras: ClassVar[Mapping[str, object]] = {"dilation": 1, "weights": None, **Sliding._extras}
     divisor_override: int | None = None
+    weights: Table | None = None
 
     def __init__(
         self,
@@ -521,6 +526,7 @@ class AvgPool(Sliding, _Scriptable):
         divisor_override: int | None = None,
         *,
         dilation: Sizes = 1,
+        weights: Table | None = None,
         padding_mode: str | None = None,
         layout: str | None = None,
         out_layout: str | None = None,
@@ -528,10 +534,13 @@ class AvgPool(Sliding, _Scriptable):
         super().__init__(kernel_size, stride, padding, dilation=dilation, ceil_mode=ceil_mode)
         self.count_include_pad, self.divisor_override = count_include_pad, divisor_override
         self.padding_mode, self.layout, self.out_layout = padding_mode, layout, out_layout
+        self.weights = as_tuples("weights", weights)
         if self._pooled_rank == 1:
             self._as_tuples()
 
     def _resolve(self, plan: LayoutPlan) -> object:
+        if self.weights is not None:
+            return None
         return constant(self._windows(plan)), *_average(
             self.count_include_pad, self.divisor_override
         )

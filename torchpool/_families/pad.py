@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Size, Tensor
 
-from torchpool._arguments import WrongValue
+from torchpool._arguments.mask import check_broadcasts
 from torchpool._arguments.windows import Windows, are_static
 from torchpool._export.elements import spanning
 from torchpool._export.geometry import Geometry, input_like, on_geometry
@@ -80,14 +80,9 @@ def _by_torch(x: Tensor, g: Geometry, padding_mode: str) -> Tensor | None:
     return None
 
 
-def padded_mask(mask: Tensor, input_shape: Size, windows: Windows, padding_mode: str) -> Tensor:
-    lengths = zip(mask.shape, input_shape, strict=True)
-    if not torch.jit.is_tracing() and any(m != n and m != 1 for m, n in lengths):
-        raise WrongValue(
-            "mask must have the input's length or 1 in each dimension, "
-            f"got {list(mask.shape)} for an input of shape {list(input_shape)}"
-        )
-    mask = spanning(mask, input_shape, windows)
+def padded_mask(mask: Tensor, input: Tensor, windows: Windows, padding_mode: str) -> Tensor:
+    check_broadcasts(mask, input)
+    mask = spanning(mask, input.shape, windows)
     if padding_mode == "zeros":  # They are present.
         return ~pad(~mask, windows, padding_mode)
     return pad(mask, windows, padding_mode)

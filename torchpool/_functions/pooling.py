@@ -62,7 +62,7 @@ class Pooling(Generic[R]):
     def _reduce_padded(self, input: Tensor, mask: Tensor | None, padding_mode: str) -> R:
         windows = self.windows
         if mask is not None:
-            mask = padded_mask(mask, input.shape, windows, padding_mode)
+            mask = padded_mask(mask, input, windows, padding_mode)
         result = self.reduce(pad(input, windows, padding_mode), mask, windows.once_padded())
         if not isinstance(result, tuple) or result[1].is_floating_point():
             return result

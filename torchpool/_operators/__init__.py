@@ -190,4 +190,4 @@ def _record_sizes(name: str, option: Any) -> object:
     for place, size in enumerate(option):
         if isinstance(size, Tensor):
             C.trace_size(name, len(option), place, size)
-    return [index(size) for size in option]
+    return [index(size) if isinstance(size, Tensor) else size for size in option]

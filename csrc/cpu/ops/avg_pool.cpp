@@ -48,4 +48,10 @@ void Kernels::avg_pool_transpose(const Geometry& g, DType dtype, Divisor divisor
   average({g, /*transposed=*/true, values, divisor}, {{{values.data, dtype}}, {{output, dtype}}});
 }
 
+void Kernels::weighted_pool(const Geometry& g, DType dtype, const Weights& weights, bool transposed,
+                            const void* source, void* output) const {
+  average({g, transposed, {source}, Divisor{1}, {}, &weights},
+          {{{source, dtype}}, {{output, dtype}}});
+}
+
 }  // namespace torchpool

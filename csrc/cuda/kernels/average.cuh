@@ -6,9 +6,28 @@
 
 namespace torchpool::cuda {
 
+// Calls run(In{}, Out{}, pass, from, to) for each pass. They hand on their results in Math<T>.
+template <class T, class Run>
+void run_in_turn(const std::vector<Pass>& passes, bool transposed, const void* source, void* result,
+                 const Run& run) {
+  Workspace from;
+  for (const Pass& pass : passes) {
+    const bool first = &pass == &passes.front(), last = &pass == &passes.back();
+    const Workspace to =
+        last ? nullptr : allocate(result_count(pass.geometry, transposed) * sizeof(Math<T>));
+    if (first) {
+      run(T{}, Math<T>{}, pass, source, to.get());
+    } else if (last) {
+      run(Math<T>{}, T{}, pass, from.get(), result);
+    } else {
+      run(Math<T>{}, Math<T>{}, pass, from.get(), to.get());
+    }
+    from = to;
+  }
+}
+
 template <template <class, class> class Op, class T>
 void average(const Geometry& geometry, Divisor divisor, const void* source, void* result) {
-  constexpr bool kTransposed = Op<T, T>::kTransposed;
   const Geometry g = simplified(geometry);
   // Integer averages truncate, which they may do only once.
   const auto passes = std::is_integral_v<T>
@@ -17,23 +36,12 @@ void average(const Geometry& geometry, Divisor divisor, const void* source, void
   if (passes.empty()) {
     return reduce(Op<T, T>(source, result, fixed_if_uniform(g, divisor)), g);
   }
-
-  Workspace from;
-  for (const Pass& pass : passes) {
-    const bool first = &pass == &passes.front(), last = &pass == &passes.back();
-    const Divisor by =
-        fixed_if_uniform(pass.geometry, divisor.fixed == 0 || last ? divisor : Divisor{1});
-    const Workspace to =
-        last ? nullptr : allocate(result_count(pass.geometry, kTransposed) * sizeof(Math<T>));
-    if (first) {
-      reduce(Op<T, Math<T>>(source, to.get(), by), pass.geometry);
-    } else if (last) {
-      reduce(Op<Math<T>, T>(from.get(), result, by), pass.geometry);
-    } else {
-      reduce(Op<Math<T>, Math<T>>(from.get(), to.get(), by), pass.geometry);
-    }
-    from = to;
-  }
+  const auto run = [&](auto in, auto out, const Pass& pass, const void* from, void* to) {
+    const Divisor by = divisor.fixed == 0 || to == result ? divisor : Divisor{1};
+    reduce(Op<decltype(in), decltype(out)>(from, to, fixed_if_uniform(pass.geometry, by)),
+           pass.geometry);
+  };
+  run_in_turn<T>(passes, Op<T, T>::kTransposed, source, result, run);
 }
 
 }  // namespace torchpool::cuda

@@ -34,7 +34,8 @@ template <class Int>
 struct Dimension : BasicAxis<Int> {
   Int source_pitch;
   Int result_pitch;
-  Int tap_pitch;  // Of a kernel position for byte taps, of an input position for indices.
+  Int tap_pitch;     // Of a kernel position for byte taps, of an input position for indices.
+  Int first_weight;  // Its place in a list of the weights of W, H and D.
   bool index_taps;
   bool identity;
 
@@ -73,9 +74,11 @@ struct Problem {
   Int source_size, result_size;  // Of a volume.
   Divider<Int> channels, columns, rows, slices;
 
-  Problem(const Geometry& g, bool transposed, bool with_taps, const Pitches& pitches = {})
+  // With weights, each axis counts its taps apart.
+  Problem(const Geometry& g, bool transposed, bool with_taps, const Pitches& pitches = {},
+          bool with_weights = false)
       : source_size(g.inner), result_size(g.inner) {
-    Int tap_pitch = with_taps;
+    Int tap_pitch = with_taps || with_weights, first_weight = 0;
     const auto next = [&](const Axis& a) {
       const auto n = [](int64_t value) { return static_cast<Int>(value); };
       const Dimension<Int> dimension{
@@ -84,11 +87,12 @@ struct Problem {
           source_size,
           result_size,
           tap_pitch,
+          first_weight,
           g.index_taps,
           a.is_identity()};
       source_size *= a.sources(transposed);
       result_size *= a.targets(transposed);
-      tap_pitch *= g.index_taps ? a.input : a.kernel;
+      with_weights ? first_weight += a.kernel : tap_pitch *= g.index_taps ? a.input : a.kernel;
       return dimension;
     };
     w = next(g.axes[2]);

@@ -37,6 +37,7 @@ struct Operands {
   static constexpr int kLanesPerState = 1;
   // For the mask: whether results are divided by a count, and whether `term` takes a presence.
   static constexpr bool kDivides = false, kTakesPresence = false;
+  static constexpr bool kWeighsTaps = false;  // It has `tap_weight` in place of `weight`.
   static constexpr bool kTransposed = kIsTransposed;
   static constexpr bool kReadsTaps = kHasTaps && kTransposed;
   static constexpr bool kWritesTaps = kHasTaps && !kTransposed;

@@ -18,7 +18,12 @@ struct Relay {
 template <class Op, class Int>
 TORCHPOOL_DEVICE LabelOf<Op, Int> label_of(const Op& op, const Dimension<Int>& axis,
                                            const Range<Int>& range, Int i) {
-  return {range.tap + i * range.tap_step, op.weight(axis, range.first + i * range.step)};
+  const Int tap = range.tap + i * range.tap_step;
+  if constexpr (Op::kWeighsTaps) {
+    return {0, op.tap_weight(axis, tap)};
+  } else {
+    return {tap, op.weight(axis, range.first + i * range.step)};
+  }
 }
 
 template <class Int, class Weight>
@@ -35,8 +40,10 @@ TORCHPOOL_DEVICE Partial<Op, Int, kLanes> reduce_row(const Op& op, const Dimensi
 #pragma unroll(!Op::kTransposed ? 4 : kLanes > 1 ? 2 : 1)
   for (Int i = 0; i < range.count; ++i) {
     const Int at = offset + (range.first + i * range.step) * w.source_pitch;
-    total =
-        total.then(op, total.of(op, op.template load<kLanes>(at), label_of(op, w, range, i), row));
+    const auto loaded = op.template load<kLanes>(at);
+    const auto column = label_of(op, w, range, i);
+    if (Op::kWeighsTaps && column.weight == 0) continue;
+    total = total.then(op, total.of(op, loaded, column, row));
   }
   return total;
 }
@@ -53,6 +60,7 @@ TORCHPOOL_DEVICE Partial append_rows(Partial total, const Op& op, const Problem<
 #pragma unroll 1
     for (Int j = 0; j < box.h.count; ++j) {
       const auto label = slice_label + label_of(op, p.h, box.h, j);
+      if (Op::kWeighsTaps && label.weight == 0) continue;
       const Int start = slice + (box.h.first + j * box.h.step) * p.h.source_pitch;
       total = total.then(op, row(start, label).lifted(label));
     }
@@ -186,7 +194,7 @@ void launch_teams(const Op& op, const Plan& plan) {
   constexpr int kLanes = kAccess == Access::Channels ? Op::kTraits.lanes(kAccess) : 1;
   using Partial = Partial<Op, Int, kLanes>;
   const Problem<Int> p(plan.geometry, Op::kTransposed, Op::kReadsTaps || Op::kWritesTaps,
-                       plan.pitches);
+                       plan.pitches, Op::kWeighsTaps);
   const int64_t items = result_count(plan.geometry, Op::kTransposed) / kLanes;
   Relay<Partial> relay;
   Workspace from;

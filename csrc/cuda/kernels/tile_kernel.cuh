@@ -12,7 +12,7 @@ namespace torchpool::cuda {
 // The sources of one target along an axis, relative to the tile.
 struct WindowEntry {
   uint16_t first, count;
-  int note;  // The first one's tap if taps are written, or else the axis's share of the divisor.
+  int note;  // The first one's tap if taps matter, or else the axis's share of the divisor.
 };
 static_assert(sizeof(WindowEntry) == kTableEntryBytes);
 
@@ -49,9 +49,9 @@ struct AxisPass : TilePass {
       const int tap = range.tap - (axis.index_taps ? first_source * axis.tap_pitch : 0);
       windows().set(
           i, {static_cast<uint16_t>(range.first - first_source), static_cast<uint16_t>(range.count),
-              Op::kWritesTaps ? tap : op.count(range)});
+              Op::kWritesTaps || Op::kWeighsTaps ? tap : op.count(range)});
     }
-    if constexpr (Op::kTransposed) {
+    if constexpr (Op::kTransposed && !Op::kWeighsTaps) {
 #pragma unroll 1
       for (int i = threadIdx.x; i < sources; i += kBlock) {
         SharedArray<typename Op::Weight>(weights).set(i, op.weight(axis, first_source + i));
@@ -87,6 +87,7 @@ struct AxisPasses {
 template <class Op, Access kAccess, int kLanes, int kAxis, bool kIsLast>
 class PassReducer {
   using State = Partial<Op, int, kLanes>;
+  using Weight = typename Op::Weight;
 
  public:
   TORCHPOOL_DEVICE PassReducer(const Op& op, const Tiles<kAccess, kLanes>& tiles,
@@ -98,28 +99,35 @@ class PassReducer {
         origin_(tile_origin()) {}
 
   TORCHPOOL_DEVICE void run() const {
-    if (pass_.strip == 1) return for_each_item([&](int item) { reduce_window(item); });
+    if (pass_.strip == 1) return reduce_items<1>();
     if constexpr (kAxis == kW || !Op::kTraits.has_one_axis()) {
       constexpr int kLongStrip = long_strip(Op::kTraits, kAxis, sizeof(State));
       if constexpr (kLongStrip > kShortStrip) {
-        if (pass_.strip == kLongStrip)
-          return for_each_item([&](int item) { reduce_strip<kLongStrip>(item); });
+        if (pass_.strip == kLongStrip) return reduce_items<kLongStrip>();
       }
-      for_each_item([&](int item) { reduce_strip<kShortStrip>(item); });
+      reduce_items<kShortStrip>();
     }
   }
 
  private:
-  template <class F>
-  TORCHPOOL_DEVICE void for_each_item(const F& reduce) const {
+  template <int kStrip>
+  TORCHPOOL_DEVICE void reduce_items() const {
 #pragma unroll 1
-    for (int item = threadIdx.x; item < pass_.items.size(); item += kBlock) reduce(item);
+    for (int item = threadIdx.x; item < pass_.items.size(); item += kBlock) {
+      if constexpr (Op::kWeighsTaps) {
+        kStrip == 1 ? weigh_window(item) : weigh_strip<kStrip>(item);
+      } else if constexpr (kStrip == 1) {
+        reduce_window(item);
+      } else {
+        reduce_strip<kStrip>(item);
+      }
+    }
   }
 
   TORCHPOOL_DEVICE State term(int line, int position, int tap, Swizzle swizzle = {}) const {
     typename State::Label label{tap};
-    if constexpr (Op::kTransposed)
-      label.weight = SharedArray<typename Op::Weight>(pass_.weights)[position];
+    if constexpr (Op::kTransposed && !Op::kWeighsTaps)
+      label.weight = SharedArray<Weight>(pass_.weights)[position];
     const int point = line + position * pass_.inner;
     if constexpr (kAxis == kW) {
       return State::of(
@@ -198,8 +206,7 @@ class PassReducer {
 #pragma unroll
     for (int r = kLength - 2; r >= 0; --r) heads[r] = anywhere(start + r).then(op_, heads[r + 1]);
 
-    const int first = (pass_.items.coordinate(item, 0) * pass_.targets + target) * pass_.inner +
-                      pass_.items.coordinate(item, 2);
+    const int first = first_point(item, target);
     emit(first, 0, heads[0]);
     State tail;
 #pragma unroll
@@ -209,6 +216,56 @@ class PassReducer {
       const int shift = pass_.axis.index_taps ? 0 : -r * pass_.tap_step;
       emit(first, r, heads[r].then(op_, tail).lifted({shift}));
     }
+  }
+
+  TORCHPOOL_DEVICE void add_weighted(State& total, const State& source, Weight weight) const {
+    if (weight != 0) total = total.then(op_, source.lifted({0, weight}));
+  }
+
+  TORCHPOOL_DEVICE void weigh_window(int item) const {
+    const WindowEntry window = pass_.windows()[pass_.items.coordinate(item, 1)];
+    const int line = pass_.items.offset(item);
+    const Swizzle swizzle = Op::kTransposed ? Swizzle() : passes_.swizzle;
+    const int tap_step = Op::kTransposed ? -pass_.axis.cover_tap_step : 1;
+    State total = State::identity();
+#pragma unroll 1
+    for (int j = 0; j < window.count; ++j) {
+      add_weighted(total, term(line, window.first + j * pass_.step, 0, swizzle),
+                   op_.tap_weight(pass_.axis, window.note + j * tap_step));
+    }
+    emit(item, 0, total);
+  }
+
+  // Weighted windows share no sums, but a source is read once for the whole strip.
+  template <int kLength>
+  TORCHPOOL_DEVICE void weigh_strip(int item) const {
+    const int line = pass_.items.offset(item), target = pass_.items.coordinate(item, 1) * kLength;
+    const int start = target + origin_.targets[kAxis] - origin_.sources[kAxis] + pass_.bias;
+    const int kernel = pass_.axis.kernel;
+    State totals[kLength] = {};
+    Weight weights[kLength] = {};  // Of the source at hand, in each window.
+#pragma unroll 1
+    for (int j = 0; j < kernel + kLength - 1; ++j) {
+#pragma unroll
+      for (int r = kLength - 1; r > 0; --r) weights[r] = weights[r - 1];
+      weights[0] =
+          j < kernel ? op_.tap_weight(pass_.axis, Op::kTransposed ? kernel - 1 - j : j) : 0;
+      if (start + j < 0 || start + j >= pass_.sources) continue;
+      const State source = term(line, start + j, 0);
+#pragma unroll
+      for (int r = 0; r < kLength; ++r) add_weighted(totals[r], source, weights[r]);
+    }
+    const int first = first_point(item, target);
+#pragma unroll
+    for (int r = 0; r < kLength; ++r) {
+      if (target + r < pass_.targets) emit(first, r, totals[r]);
+    }
+  }
+
+  // Of the targets of a strip.
+  TORCHPOOL_DEVICE int first_point(int item, int target) const {
+    return (pass_.items.coordinate(item, 0) * pass_.targets + target) * pass_.inner +
+           pass_.items.coordinate(item, 2);
   }
 
   const Op& op_;
@@ -275,7 +332,7 @@ void launch_tiles(const Op& op, const Plan& plan) {
                   Op::kTraits.state_size * kLanes / Op::kLanesPerState);
     const Geometry& g = plan.geometry;
     const PassLayout layout = pass_layout(g, Op::kTraits, plan.tile);
-    const Problem<int> p(g, Op::kTransposed, Op::kWritesTaps);
+    const Problem<int> p(g, Op::kTransposed, Op::kWritesTaps, {}, Op::kWeighsTaps);
     const Axis& w = g.axes[kW];
     AxisPasses passes{{},
                       Swizzle(w.adaptive ? w.input / w.output : w.stride, layout.passes[kW].inner,

@@ -59,7 +59,9 @@ double passes_cost(const Geometry& g, const Traits& traits, const Tile& tile,
     if (!pass.runs) continue;
     // Short runs of points, with gaps between them, meet in the same banks.
     const double conflicts = pass.inner > 1 && pass.inner % 8 != 0 ? 1 + 1.0 / pass.inner : 1;
-    cost += pass_cost(g.axes[a], traits, pass, conflicts * move(layout.state_bytes),
+    // Each window of a strip tests its weight for a source, and multiplies that.
+    const double weighing = traits.weighs_taps ? pass.strip * (2 + tile.lanes) : 0;
+    cost += pass_cost(g.axes[a], traits, pass, conflicts * move(layout.state_bytes) + weighing,
                       pass.is_last ? kLocate : move(layout.state_bytes));
   }
   return cost;

@@ -70,11 +70,14 @@ auto plan_key(const Geometry& g, const Traits& t, bool aligned, const Limits& li
                                   a.dilation, a.pad_before, a.pad_after, a.adaptive};
   };
   using Row = decltype(axis(g.axes[0]));
-  return std::array{axis(g.axes[kW]), axis(g.axes[1]), axis(g.axes[0]),
+  return std::array{axis(g.axes[kW]),
+                    axis(g.axes[1]),
+                    axis(g.axes[0]),
                     Row{g.outer, g.inner, g.index_taps, aligned, limits.max_offset,
                         limits.busy_threads, limits.shared_bytes, t.merge_cost},
                     Row{static_cast<int>(t.tuning), t.transposed, t.reads_taps, t.writes_taps,
-                        t.source_size, t.result_size, t.state_size, t.packs_in_pairs}};
+                        t.source_size, t.result_size, t.state_size, t.packs_in_pairs},
+                    Row{t.weighs_taps}};
 }
 
 }  // namespace

@@ -17,6 +17,7 @@ constexpr bool is_compiled(const Traits& traits, Method method, Access access) {
   if (access == Access::Scalar) return true;
   if (traits.tuning != Tuning::Vectors && traits.tuning != Tuning::VectorTeams) return false;
   if (method == Method::Tiles) return access != Access::Row;
+  if (traits.weighs_taps) return false;
   if (traits.transposed) return traits.reads_taps && access == Access::Channels;
   return access != Access::Volumes;
 }

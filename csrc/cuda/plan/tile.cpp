@@ -165,9 +165,10 @@ bool has_few_points(const Tile& tile) {
 bool can_run(const Geometry& g, const Traits& traits, const Tile& tile, const PassLayout& layout) {
   for (int a = 0; a < kAxes; ++a) {
     const Axis& axis = g.axes[a];
-    // A pass starts from a window's first element, and only a strip nests its sum.
+    // A pass starts from a window's first element, and only a strip without weights nests its sum.
     if (!traits.transposed && has_empty_window(axis)) return false;
-    if (axis.longest(traits.transposed) > kMaxChain && layout.passes[a].strip == 1) return false;
+    const bool nests = layout.passes[a].strip > 1 && !traits.weighs_taps;
+    if (axis.longest(traits.transposed) > kMaxChain && !nests) return false;
   }
   const bool has_16_bit_indices =
       traits.writes_taps && g.index_taps && traits.packs_in_pairs && tile.lanes > 1;

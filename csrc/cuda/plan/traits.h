@@ -47,6 +47,7 @@ struct Traits {
   int state_size;       // Of a reduction in progress.
   bool packs_in_pairs;  // In a tile's vectors, two lanes share one state.
   int merge_cost = 0;   // The instructions of a merge, if that is more than a few.
+  bool weighs_taps = false;
 
   // Only the passes of a separated average change the type.
   constexpr bool has_one_axis() const { return source_size != result_size; }

@@ -177,6 +177,24 @@ class Check {
     expect("average's transpose", grad_input, spread, /*is_rounded=*/true);
   }
 
+  void weighted_sums() {
+    const auto is_adaptive = [](const Axis& axis) { return axis.adaptive; };
+    if (!is_floating(dtype_) || std::any_of(g_.axes, g_.axes + kAxes, is_adaptive)) return;
+    const DrawnWeights weights(g_, [&](int64_t end) { return random_.below(end); });
+    for (const bool transposed : {false, true}) {
+      const Numbers x = draw(transposed ? outputs_ : inputs_);
+      std::vector<double> sums(transposed ? inputs_ : outputs_);
+      for_each_term([&](int64_t out, int64_t in, const WindowElements&, const Element& element) {
+        const double weight = weights.of(element);
+        if (weight != 0) sums[transposed ? in : out] += weight * x[transposed ? out : in];
+      });
+      Tensor source(dtype_, x.size(), offset()), result(dtype_, sums.size(), offset());
+      fill(source, x);
+      kKernels.weighted_pool(g_, dtype_, weights, transposed, source.data, result.data);
+      expect("weighted sum", result, sums, /*is_rounded=*/true);
+    }
+  }
+
   // The median, then a drawn quantile or an extremum and the mode, over a footprint unless plain.
   void order_statistics() {
     if (std::any_of(g_.axes, g_.axes + kAxes, [](const Axis& a) { return a.adaptive; })) return;
@@ -448,6 +466,7 @@ void check(const std::string& name, const Geometry& g, DType dtype, Random& rand
   const auto run = [&](auto&& all) {
     if (kind == Kind::ListedForOrder) return all.order_statistics();
     if (kind != Kind::ListedWithMask) all.maxima(), all.averages();
+    if (kind == Kind::Drawn) all.weighted_sums();
     if (random.one_in(8)) all.moves(), all.pads();
     if (!is_plain && random.one_in(4)) all.order_statistics(), all.statistics();
     if (is_plain ? kind == Kind::ListedWithMask : random.one_in(3)) {

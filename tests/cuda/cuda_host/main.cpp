@@ -94,6 +94,8 @@ class Case {
         {"indices", [&] { taps_to_indices(); }},
         {"avg", [&] { average(false); }},
         {"avg_transpose", [&] { average(true); }},
+        {"weighted", [&] { weighted_sum(false); }},
+        {"weighted_transpose", [&] { weighted_sum(true); }},
         {"unpool", [&] { unpool(false); }},
         {"unpool_transpose", [&] { unpool(true); }},
         {"own_windows", [&] { own_windows(); }},
@@ -275,6 +277,22 @@ class Case {
       if (integer_sum != 0) {
         const int64_t quotient = integer_sum / count;
         expected[i].value = type_->read(&quotient);  // Wraps as a cast does.
+      }
+    });
+    compare("result", result, expected);
+  }
+
+  void weighted_sum(bool transposed) {
+    const DrawnWeights weights(g_, [&](int64_t end) { return below(end); });
+    const Buffer source = sample(transposed ? outputs() : inputs());
+    const Buffer result = buffer(*type_, transposed ? inputs() : outputs());
+    kernels_.weighted_pool(g_, type_->dtype, weights, transposed, source.data(), result.data());
+    std::vector<Expected> expected(result.count);
+    for_each_output([&](int64_t i, const WindowElements& window, int64_t base) {
+      for (const Element& element : window.real) {
+        const int64_t at = base + element.index * g_.inner;
+        const double weight = weights.of(element);
+        if (weight != 0) expected[transposed ? at : i].add(source[transposed ? i : at] * weight);
       }
     });
     compare("result", result, expected);

@@ -2,8 +2,10 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <vector>
 
+#include "core/kernels.h"
 #include "core/padding.h"
 
 namespace harness {
@@ -52,6 +54,34 @@ inline int64_t padding_source(torchpool::PaddingMode mode, int64_t row, int64_t 
   }
   return row < 0 ? -1 : row * length + x;
 }
+
+// Weights that are exact in any type, of which some are 0.
+class DrawnWeights : public torchpool::Weights {
+ public:
+  template <class Below>
+  DrawnWeights(const torchpool::Geometry& g, const Below& below) {
+    scale = (1 + below(3)) / 2.0;
+    for (int a = 0; a < torchpool::kAxes; ++a) {
+      const int64_t kernel = g.axes[a].kernel;
+      for (int64_t j = 0; j < kernel; ++j) {
+        lists_[a].push_back(kernel == 1 ? 1 : std::ldexp(below(4), -1 - std::ilogb(kernel)));
+      }
+      axes[a] = lists_[a].data();
+    }
+  }
+
+  double of(const Element& element) const {
+    double weight = scale;
+    int64_t rest = element.kernel_position;
+    for (int a = torchpool::kW; a >= 0; rest /= lists_[a--].size()) {
+      weight *= lists_[a][rest % lists_[a].size()];
+    }
+    return weight;
+  }
+
+ private:
+  std::vector<double> lists_[torchpool::kAxes];
+};
 
 // The windows of one volume, in row-major order.
 inline std::vector<WindowElements> all_windows(const torchpool::Geometry& g) {

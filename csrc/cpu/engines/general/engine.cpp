@@ -131,7 +131,7 @@ class Worker {
     PassShape shape{tile.planes, tile.channels};
     for (int a = 0; a < kAxes; ++a) shape.length[a] = tables_[a].extent();
     shape.target = problem_.source_pitches, shape.tables = tables_;
-    shape.index_taps = problem_.geometry.index_taps;
+    shape.index_taps = problem_.geometry.index_taps, shape.weights = problem_.weights;
     const bool counts = traits_.divides && problem_.divisor.fixed == 0;
     int64_t largest = 0;
     turns_ = {};
@@ -141,7 +141,9 @@ class Worker {
         if ((shape.reduces[a] = pass.reduces(a))) shape.length[a] = tables_[a].size();
       }
       shape.divides = counts && !problem_.transposed && p == plan_.dividing_pass;
-      shape.is_weighted = counts && problem_.transposed && pass.axes != 0;
+      shape.scale = shape.weights != nullptr && p == plan_.dividing_pass ? shape.weights->scale : 1;
+      const bool has_weights = shape.weights != nullptr || (counts && problem_.transposed);
+      shape.is_weighted = (has_weights && pass.axes != 0) || shape.scale != 1;
       if (pass.kernel == Kernel::Transpose) std::swap(shape.planes, shape.channels);
       shape.source = shape.target;
       shape.target =

@@ -13,16 +13,18 @@ TermCursor::TermCursor(const PassShape& shape, const WindowClass& windows, int64
 double TermCursor::weight(int a, int64_t i) const {
   if (!shape_.reduces[a]) return 1;
   const SpanTable& table = shape_.tables[a];
+  if (shape_.weights != nullptr)
+    return shape_.weights->axes[a][windows_.tap[a] + i * table.tap_step];
   // Any bin between an input's first and its last holds that input alone.
   if (table.is_adaptive() && i > 0 && i + 1 < windows_.count[a]) return 1;
   return 1.0 / table.divisor_of(windows_.first[a] + i * table.step);
 }
 
 Term TermCursor::skip(int64_t count) {
-  Term term{0, windows_.tap, 1};
+  Term term{0, 0, shape_.scale};
   for (int a = 0; a < kAxes; ++a) {
     term.offset += at_[a] * shape_.tables[a].step * shape_.source.axis[a];
-    term.tap += at_[a] * shape_.tables[a].tap_step;
+    term.tap += windows_.tap[a] + at_[a] * shape_.tables[a].tap_step;
     if (shape_.is_weighted && a != inner_) term.weight *= weight(a, at_[a]);
   }
   at_[inner_] += count;
@@ -240,7 +242,7 @@ void Layout::list_classes(const PassShape& shape, int64_t most_terms, bool may_s
       for (const Kind& w : kinds_[kW]) {
         WindowClass windows{{d.span.count, h.span.count, w.span.count},
                             {d.span.first, h.span.first, w.span.first},
-                            d.span.tap + h.span.tap + w.span.tap,
+                            {d.span.tap, h.span.tap, w.span.tap},
                             shape.divides ? d.span.divisor * h.span.divisor * w.span.divisor : 1};
         list_runs(shape, {&d, &h, &w}, windows);
         if (windows.term_count() <= most_terms) list_terms(shape, windows);

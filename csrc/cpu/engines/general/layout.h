@@ -13,7 +13,9 @@ struct PassShape {
   const SpanTable* tables;  // One for each axis.
   bool reduces[kAxes], index_taps;
   bool divides;      // Each target by a count of its own.
-  bool is_weighted;  // Each source by a count of its own.
+  bool is_weighted;  // Each source by a count of its own, or else by `weights`.
+  const Weights* weights;
+  double scale;  // Of every term.
 
   // From one lane of a line to the next. Along W, a lone channel's index taps rise with the lanes.
   Offsets next_lane() const { return {1, 1, index_taps && reduces[kW] && channels == 1}; }
@@ -21,8 +23,8 @@ struct PassShape {
 
 // Lines whose windows are the same but for their place.
 struct WindowClass {
-  int64_t count[kAxes], first[kAxes];  // The spans of one of them.
-  int64_t tap, divisor;
+  int64_t count[kAxes], first[kAxes], tap[kAxes];  // The spans of one of them.
+  int64_t divisor;
   int width;            // Of its lines.
   bool spills;          // As in Job.
   int64_t last_source;  // The highest offset of a line.

@@ -107,7 +107,7 @@ class Planner {
 
   bool can_run(Pass pass, bool is_first) const {
     if (pass.kernel == Kernel::Window) return true;
-    if (!pass.has_one_axis() || pass.is_unordered) return false;
+    if (!pass.has_one_axis() || pass.is_unordered || problem_.weights != nullptr) return false;
     if (pass.kernel == Kernel::Scan) return model_.terms(pass.axis()) > 4;
     const bool is_weighted = traits_.divides && problem_.transposed && problem_.divisor.fixed == 0;
     return is_first && pass.axis() == kW && problem_.source_pitches.axis[kW] == 1 &&

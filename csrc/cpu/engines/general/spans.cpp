@@ -38,8 +38,9 @@ SpanTable::SpanTable(const Problem& problem, const Traits& traits, int a)
       transposed_(problem.transposed),
       index_taps_(problem.geometry.index_taps),
       counts_(traits.divides && problem.divisor.fixed == 0),
-      tap_pitch_(traits.taps != Taps::Unused) {
-  for (int later = a + 1; later < kAxes; ++later) {
+      tap_pitch_(traits.taps != Taps::Unused || problem.weights != nullptr) {
+  // Weights are looked up for each axis apart.
+  for (int later = a + 1; later < kAxes && problem.weights == nullptr; ++later) {
     const Axis& axis = problem.geometry.axes[later];
     tap_pitch_ *= index_taps_ ? axis.input : axis.kernel;
   }

@@ -42,6 +42,7 @@ void list_dims(const Problem& problem, Grid& grid) {
     set_pitch(problem.source_pitches.axis[a], Grid::kMaxRank);
     add(g.axes[a], rank == 0);
     if (grid.rank > rank) grid.dims[rank].index_pitch = index_pitch;
+    if (grid.rank > rank && problem.weights) grid.dims[rank].weights = problem.weights->axes[a];
     tap_pitch *= g.axes[a].kernel, index_pitch *= g.axes[a].input;
   }
   set_pitch(problem.source_pitches.plane, Grid::kMaxRank);
@@ -130,7 +131,7 @@ Staging choose_tile(Grid& grid, int lanes, int cell_bytes) {
 Grid make_grid(const Problem& problem, const Traits& traits) {
   const int lanes = traits.lanes;
   Grid grid;
-  grid.transposed = problem.transposed;
+  grid.transposed = problem.transposed, grid.weights = problem.weights;
   list_dims(problem, grid);
   for (const Axis& axis : problem.geometry.axes) grid.phases *= axis.stride;
   const Staging tile = choose_tile(grid, lanes, traits.state_bytes());

@@ -33,6 +33,7 @@ struct Dim {
   int64_t lead, halo;                  // Target cell c reads cells c + lead to c + lead + halo.
   int64_t tile;                        // In cells.
   int64_t pitch;                       // In the buffer.
+  const double* weights;               // Of its taps, or null.
 
   bool is_cut() const { return tile < cells; }
 };
@@ -42,6 +43,7 @@ struct Grid {
   static constexpr int kMaxRank = kAxes + 3;
 
   bool transposed;
+  const Weights* weights;
   int rank = 0;
   Dim dims[kMaxRank];  // Lanes run along the last.
   int64_t phases = 1;  // Blocks that the input's side has.

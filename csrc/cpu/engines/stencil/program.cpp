@@ -23,7 +23,7 @@ class Builder {
         may_overlap_(traits.is_idempotent),
         length_(grid.extent) {
     for (int64_t at = 0; at < program.sources_size; at += program.block) {
-      phases_.push_back({{at, 0}});
+      phases_.push_back({{at, 0, grid.weights != nullptr ? grid.weights->scale : 1}});
     }
   }
 
@@ -36,8 +36,10 @@ class Builder {
     int64_t groups = is_separable_ ? axis.kernel / group : 1;
     if (axis.stride > 1 && groups <= kMostParts) groups = 1;
     const Term step{axis.cover_step * dim.pitch, group * dim.tap_pitch};
-    if (axis.stride == 1 && is_separable_) return add_run(step, groups);
-    if (groups == 1) {
+    if (axis.stride == 1 && is_separable_ && dim.weights == nullptr) return add_run(step, groups);
+    if (dim.weights != nullptr && axis.kernel > kMaxChain) {
+      add_in_chains(dim);
+    } else if (groups == 1 || dim.weights != nullptr) {
       if (is_separable_) settle(axis.kernel, is_forward_ ? axis.stride : 1);
       phases_ = with_taps(dim, phases_, {0, axis.kernel});
     } else {
@@ -68,7 +70,10 @@ class Builder {
 
   static void append(Terms& to, const Terms& from, Term step) {
     to.reserve(16);
-    for (const auto& term : from) to.push_back({term.offset + step.offset, term.tap + step.tap});
+    if (step.weight == 0) return;
+    for (const auto& term : from) {
+      to.push_back({term.offset + step.offset, term.tap + step.tap, term.weight * step.weight});
+    }
   }
 
   // The phases of windows that are these taps along `dim`.
@@ -77,7 +82,8 @@ class Builder {
     List next(is_forward_ ? count / stride : count * stride);
     for (int64_t j = taps.begin; j < taps.end; ++j) {
       const auto [shift, phase] = locate(dim.axis, j);
-      const Term step{((is_forward_ ? shift : -shift) - dim.lead) * dim.pitch, j * dim.tap_pitch};
+      const Term step{((is_forward_ ? shift : -shift) - dim.lead) * dim.pitch, j * dim.tap_pitch,
+                      dim.weights != nullptr ? dim.weights[j] : 1};
       for (int64_t i = 0; i < std::min<int64_t>(count, next.size()); ++i) {
         is_forward_ ? append(next[i], phases[i * stride + phase], step)
                     : append(next[phase * count + i], phases[i], step);
@@ -91,6 +97,20 @@ class Builder {
     compute();
     first_writable_ = program_.size;
     return phases_;
+  }
+
+  // Weighted windows share no parts. A long one is the sum of a few chains of its taps.
+  void add_in_chains(const Dim& dim) {
+    const List singles = keep();
+    length_ -= dim.halo * dim.pitch;
+    List sums;
+    for (int64_t j = 0; j < dim.axis.kernel; j += kMaxChain) {
+      phases_ = with_taps(dim, singles, {j, std::min(j + kMaxChain, dim.axis.kernel)});
+      const List chain = keep();
+      sums.resize(chain.size());
+      for (size_t i = 0; i < chain.size(); ++i) append(sums[i], chain[i], {0, 0});
+    }
+    phases_ = sums;
   }
 
   // A long run of taps is made of a few shorter ones, so its cost grows with the logarithm of its
@@ -139,8 +159,10 @@ class Builder {
   // Makes each phase a single term.
   void compute() {
     for (Terms& terms : phases_) {
+      const bool is_weighted =
+          std::any_of(terms.begin(), terms.end(), [](const Term& t) { return t.weight != 1; });
       // A window's only tap is 0, so a lone term is its own result.
-      if (terms.size() == 1 && is_separable_) continue;
+      if (terms.size() == 1 && is_separable_ && !is_weighted) continue;
       // Terms only look ahead, so a block that nothing else reads can be overwritten.
       const bool is_in_place = !terms.empty() && terms[0].offset >= first_writable_ &&
                                (is_forward_ || phases_.size() == 1);
@@ -148,7 +170,7 @@ class Builder {
                                  ? terms[0].offset / program_.block * program_.block
                                  : std::exchange(program_.size, program_.size + program_.block);
       // With no terms, the block stays padding.
-      if (!terms.empty()) program_.steps.push_back({target, length_, terms});
+      if (!terms.empty()) program_.steps.push_back({target, length_, terms, is_weighted});
       terms = {{target, 0}};
     }
   }

@@ -15,6 +15,7 @@ struct Program {
   struct Step {
     int64_t target, length;
     Terms terms;
+    bool is_weighted;  // Otherwise the terms' weights are all 1.
   };
 
   Program(const Grid& grid, const Traits& traits);

@@ -13,7 +13,7 @@ struct Lookaheads {
 };
 
 // Only the first kFields fields of the terms are read; the others are known to be 0.
-template <bool kIsPlain, int kFields, class R>
+template <bool kIsPlain, int kFields, class R, bool kIsWeighted = false>
 NOINLINE void run_step(const R reduction, const Program::Step& step, ItemArray<R> buffer,
                        Lookaheads& shared_ahead) {
   using State = typename R::State;
@@ -32,11 +32,19 @@ NOINLINE void run_step(const R reduction, const Program::Step& step, ItemArray<R
       return reduction.term(item, splat<Bits>(term->tap));
     };
     State states[kVectors];
-    unroll<kVectors>([&](int v) INLINED { states[v] = state_of(first, v); });
+    unroll<kVectors>([&](int v) INLINED {
+      states[v] = state_of(first, v);
+      if constexpr (kIsWeighted) states[v] = reduction.weigh(states[v], R::scale_of(first->weight));
+    });
     for (const Term* term = first + 1; term != end; ++term) {
       unroll<kVectors>([&](int v) INLINED {
-        states[v] = kIsPlain ? reduction.merge_plain(states[v], state_of(term, v))
-                             : reduction.merge_padded(states[v], state_of(term, v));
+        if constexpr (kIsWeighted) {
+          states[v] = {
+              Isa::multiply_add(state_of(term, v)[0], R::scale_of(term->weight), states[v][0])};
+        } else {
+          states[v] = kIsPlain ? reduction.merge_plain(states[v], state_of(term, v))
+                               : reduction.merge_padded(states[v], state_of(term, v));
+        }
       });
     }
     unroll<kVectors>([&](int v) INLINED {
@@ -55,6 +63,9 @@ void run_program(const R& reduction, const Program& program, bool is_plain, Item
     if (step.terms[0].offset < program.sources_size) run = run_step<true, R::kLoadedFields, R>;
     if constexpr (R::kHasSpecialValues) {
       if (!is_plain) run = run_step<false, R::kFields, R>;
+    }
+    if constexpr (R::kWeighs && R::kRunsTransposed) {
+      if (step.is_weighted) run = run_step<true, R::kFields, R, true>;
     }
     run(reduction, step, buffer, ahead);
   }
