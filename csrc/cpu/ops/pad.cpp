@@ -65,54 +65,71 @@ void pad_rows(const PadGeometry& g, const T* input, T* output) {
                pad_bands);
 }
 
-// Sums the copies of `length` elements from pixel (d, h, w) on, which all lie alike. An edge can
-// have millions, so the sums are doubles.
+constexpr int64_t kMostRows = 16;  // Whose copies are found together.
+
+// Sums the copies of `length` elements from pixel (d, h, w) on, in each of `height` rows. They all
+// lie alike. An edge can have millions, so the sums are doubles.
 template <class T>
 void sum_copies(const PadGeometry& g, const T* values, int64_t volume, int64_t d, int64_t h,
-                int64_t w, int64_t length, T* to) {
+                int64_t w, int64_t height, int64_t length, T* to) {
   using V = Vec<double>;
-  constexpr int64_t kLanes = kLanesOf<V>, kPiece = 256;
+  constexpr int64_t kLanes = kLanesOf<V>, kPiece = 128;
   const int64_t volume_size = g.padded_volume() * g.inner;
+  const int64_t from_row = g.axes[kW].padded() * g.inner, to_row = g.axes[kW].input * g.inner;
   const Bounded loader{g.outer * volume_size};
   for (int64_t start = 0; start < length; start += kPiece) {
     const int64_t count = std::min(kPiece, length - start);
-    V sums[kPiece / kLanes];
+    V sums[kPiece / kLanes][kMostRows];
+    const auto for_each_sum = [&](const auto& f) INLINED {
+      for (int64_t i = 0; i < count; i += kLanes) {
+        for (int64_t y = 0; y < height; ++y) f(sums[i / kLanes][y], y, start + i);
+      }
+    };
     bool is_first = true;
     for_each_copy(g.axes, d, h, w, [&](int64_t pixel) INLINED {
-      const int64_t at = volume * volume_size + pixel * g.inner + start;
-      for (int64_t i = 0; i < count; i += kLanes) {
-        sums[i / kLanes] = (is_first ? V{} : sums[i / kLanes]) + loader.get<V>(values, at + i);
-      }
+      const int64_t at = volume * volume_size + pixel * g.inner;
+      for_each_sum([&](V& sum, int64_t y, int64_t x) INLINED {
+        sum = (is_first ? V{} : sum) + loader.get<V>(values, at + y * from_row + x);
+      });
       is_first = false;
     });
-    for (int64_t i = 0; i < count; i += kLanes) store(to + start + i, sums[i / kLanes], count - i);
+    for_each_sum([&](V sum, int64_t y, int64_t x)
+                     INLINED { store(to + y * to_row + x, sum, length - x); });
   }
 }
 
 template <class T>
 void sum_rows(const PadGeometry& g, const T* values, T* output) {
   const auto &slices = g.axes[0], &rows = g.axes[1], &columns = g.axes[2];
-  const int64_t inner = g.inner, length = columns.input * inner;
-  const int64_t begin = columns.unrepeated().begin, end = columns.unrepeated().end;
-  const auto sum_row = [&](int64_t row, int64_t volume, int64_t d, int64_t h) {
-    for (int64_t w = 0, count; w < columns.input; w += count) {
-      const bool is_middle = begin <= w && w < end;
-      count = is_middle ? end - w : 1;
-      T* const to = output + row * length + w * inner;
-      if (is_middle && slices.unrepeated().holds(d) && rows.unrepeated().holds(h)) {
-        const int64_t own =
-            (volume * slices.padded() + slices.before + d) * rows.padded() + rows.before + h;
-        std::copy_n(values + (own * columns.padded() + columns.before + w) * inner, count * inner,
-                    to);
-      } else {
-        sum_copies(g, values, volume, d, h, w, count * inner, to);
-      }
+  const int64_t inner = g.inner, length = columns.input * inner, padded = columns.padded() * inner;
+  const Interval<int64_t> plain_rows = rows.unrepeated(), middle = columns.unrepeated();
+  // Takes as many of the rows before `last` as lie alike, and returns their number.
+  const auto sum_band = [&](int64_t row, int64_t last) {
+    const int64_t h = row % rows.input, d = row / rows.input % slices.input;
+    const int64_t volume = row / rows.input / slices.input;
+    const int64_t most = std::min({kMostRows, ceil_div(kBandBytes / 4, length), last - row});
+    const int64_t height = plain_rows.holds(h) ? std::min(most, plain_rows.end - h) : 1;
+    const bool is_plain = plain_rows.holds(h) && slices.unrepeated().holds(d);
+    const int64_t own =
+        (volume * slices.padded() + slices.before + d) * rows.padded() + rows.before + h;
+    T* const to = output + row * length;
+    // Whole rows, since memory is quickest in order. Their edges are then written again.
+    for (int64_t y = 0; is_plain && y < height; ++y) {
+      std::copy_n(values + (own + y) * padded + columns.before * inner, length, to + y * length);
     }
+    for (int64_t w = 0, count; w < columns.input; w += count) {
+      count = middle.holds(w) ? middle.end - w : 1;
+      int64_t copies = 0;
+      columns.for_each_copy(w, [&](int64_t) { ++copies; });
+      if (is_plain && copies == 1) continue;
+      sum_copies(g, values, volume, d, h, w, height, count * inner, to + w * inner);
+    }
+    return height;
   };
-  const int64_t grain = ceil_div(kParallelElements, columns.padded() * inner);
-  parallel_for(g.outer * slices.input * rows.input, grain, [&](int64_t first, int64_t last) {
-    for_each_row(first, last, slices.input, rows.input, sum_row);
-  });
+  const auto sum_bands = [&](int64_t row, int64_t last) {
+    while (row < last) row += sum_band(row, last);
+  };
+  parallel_for(g.outer * slices.input * rows.input, ceil_div(kParallelElements, padded), sum_bands);
 }
 
 }  // namespace
