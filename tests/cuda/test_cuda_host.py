@@ -104,20 +104,20 @@ def separated_cases():
 
 def weighted_cases():
     line, short = sliding(24, 21, 1, 10), sliding(5, 3, 1, 1)
-    problems = [
-        ([sliding(70, 17, 1, 4, 3)], {}),
-        ([sliding(9, 2, 3, 2, dilation=2), sliding(11, 3, 2, 1, ceil=True)], {}),
-        ([sliding(13, 7, 1, 3), sliding(12, 6, 1, 2, 3)], {}),
-        ([sliding(4, 3, 1, 1), sliding(5, 1), sliding(8, 2, 2)], {}),
-        ([sliding(9, 4, 1, 5), sliding(6, 1)], {}),
-        ([sliding(40, 300, 7, 150)], {}),
-        # These take a pass for each axis.
-        ([short, short, line], {"shared_bytes": 0}),
-        ([line, line], NO_32_BIT_OFFSETS),
+    tiled = [
+        [sliding(70, 17, 1, 4, 3)],
+        [sliding(9, 2, 3, 2, dilation=2), sliding(11, 3, 2, 1, ceil=True)],
+        [sliding(13, 7, 1, 3), sliding(12, 6, 1, 2, 3)],
+        [sliding(4, 3, 1, 1), sliding(5, 1), sliding(8, 2, 2)],
+        [sliding(9, 4, 1, 5), sliding(6, 1)],
     ]
     for operation, dtype in itertools.product(["weighted", "weighted_transpose"], FLOATS):
-        for (axes, limits), layout in itertools.product(problems, layouts(dtype)):
-            yield case(operation, dtype, *axes, **layout, **AS_IF_LARGE | limits)
+        for axes, layout in itertools.product(tiled, layouts(dtype)):
+            yield case(operation, dtype, *axes, **layout, **AS_IF_LARGE)
+        # Teams, in one pass and in one for each axis.
+        for axes in ([sliding(40, 300, 7, 150)], tiled[1], [short, short, line]):
+            for limits in ({"shared_bytes": 0}, NO_32_BIT_OFFSETS):
+                yield case(operation, dtype, *axes, inner=2, **AS_IF_LARGE | limits)
 
 
 def elementwise_cases():

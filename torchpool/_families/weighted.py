@@ -5,7 +5,7 @@ An operator takes all axes' weights in one list. In a form, `x` has its pooled d
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -64,11 +64,11 @@ def _by_axis(g: Geometry, weights: Sequence[float]) -> list[tuple[int, list[floa
     return [(end, [next(rest) for _ in range(g.size[end])]) for end in g.ends]
 
 
-def _places(g: Geometry, end: int, tap: int) -> tuple[slice, ...]:
+def _places(g: Geometry, end: int, tap: int) -> tuple[Any, ...]:
     """Indexes this tap of every window, along a padded axis."""
     first, stride = tap * g.dilation[end], g.stride[end]
     along_axis = slice(first, first + (g.outputs[end] - 1) * stride + 1, stride)
-    return ..., along_axis, *[slice(None)] * (-1 - end)  # type: ignore[return-value]
+    return ..., along_axis, *[slice(None)] * (-1 - end)
 
 
 weighted_pool.linear(
