@@ -101,7 +101,7 @@ inline Workspace upload(const uint8_t* bytes, int64_t size) {
 
 template <class Bits, class Statistic>
 void launch_direct(const Statistic& statistic, const OrderOperands& operands, const Geometry& g,
-                   torchpool::Footprint footprint) {
+                   Footprint footprint) {
   const Workspace bytes = footprint.bytes ? upload(footprint.bytes, g.kernel_volume()) : nullptr;
   with_offset_type(g, [&](auto offset) {
     using Int = decltype(offset);

@@ -85,7 +85,7 @@ struct Masked : Op {
 
   template <class Where, int N, class Int>
   TORCHPOOL_DEVICE void store(Where where, const State<Int> (&states)[N],
-                              const Footprint<Int>& box) const {
+                              const BoxFacts<Int>& box) const {
     if constexpr (Op::kDivides) {
       const int64_t taps = int64_t{box.counts[0]} * box.counts[1] * box.counts[2];
       where.store(this->result, narrow_each<T, N>([&](int i) {

@@ -12,7 +12,7 @@ namespace torchpool::cuda {
 
 template <class Statistic>
 void order_statistic(const Statistic& statistic, const OrderOperands& operands, const Geometry& g,
-                     torchpool::Footprint footprint) {
+                     Footprint footprint) {
   const int size = operands.order.size();
   const double passes = statistic.passes(terms(g, /*transposed=*/false));
   const std::optional<RankedTile> tile =

@@ -20,7 +20,7 @@ struct Label {
 
 // What finishing a result needs to know of its box.
 template <class Int>
-struct Footprint {
+struct BoxFacts {
   Int counts[kAxes];   // What each axis contributes to an average's divisor.
   Int tap_origin = 0;  // What the state's tap is relative to.
 };
@@ -200,8 +200,7 @@ struct Average : Sum<In, Out, false, false, AverageTotal<In>> {
   }
 
   template <class Where, int N, class Int>
-  TORCHPOOL_DEVICE void store(Where where, const Total (&sums)[N],
-                              const Footprint<Int>& box) const {
+  TORCHPOOL_DEVICE void store(Where where, const Total (&sums)[N], const BoxFacts<Int>& box) const {
     Count count = fixed, reciprocal = fixed_reciprocal;
     if (needs_counts()) {
       count = static_cast<Count>(box.counts[0]) * box.counts[1] * box.counts[2];
@@ -254,7 +253,7 @@ struct AverageTranspose : Sum<In, Out, true, false> {
   }
 
   template <class Where, int N, class Int>
-  TORCHPOOL_DEVICE void store(Where where, const Total (&sums)[N], const Footprint<Int>&) const {
+  TORCHPOOL_DEVICE void store(Where where, const Total (&sums)[N], const BoxFacts<Int>&) const {
     this->store_each(where, sums, [&](Total sum) { return sum * scale; });
   }
 };
@@ -300,7 +299,7 @@ struct Scatter : Sum<T, T, true, true> {
   }
 
   template <class Where, int N, class Int>
-  TORCHPOOL_DEVICE void store(Where where, const Math<T> (&sums)[N], const Footprint<Int>&) const {
+  TORCHPOOL_DEVICE void store(Where where, const Math<T> (&sums)[N], const BoxFacts<Int>&) const {
     this->store_each(where, sums, [](Math<T> sum) { return sum; });
   }
 };
@@ -401,13 +400,13 @@ struct Maximum : Operands<T, T, false, kHasTaps> {
   }
 
   template <class Where, int N, class Int>
-  TORCHPOOL_DEVICE void store(Where where, const Key (&keys)[N], const Footprint<Int>&) const {
+  TORCHPOOL_DEVICE void store(Where where, const Key (&keys)[N], const BoxFacts<Int>&) const {
     where.store(this->result, narrow_each<T, N>([&](int i) { return flipped(keys[i]); }));
   }
 
   template <class Where, int N, class Int>
   TORCHPOOL_DEVICE void store(Where where, const Winner<Int> (&winners)[N],
-                              const Footprint<Int>& box) const {
+                              const BoxFacts<Int>& box) const {
     where.store(this->result, narrow_each<T, N>([&](int i) { return flipped(winners[i].key); }));
     store_taps<N>(where, box.tap_origin, [&](int i) { return winners[i].tap; });
   }
@@ -490,7 +489,7 @@ struct PairMaximum : Maximum<T, kHasTaps> {
 
   template <class Where, int N>
   TORCHPOOL_DEVICE void store(Where where, const State<int> (&states)[N],
-                              const Footprint<int>& box) const {
+                              const BoxFacts<int>& box) const {
     const auto values = Pack<uint32_t, N>::generate([&](int i) {
       if constexpr (kHasTaps) {
         return states[i].keys ^ signs;

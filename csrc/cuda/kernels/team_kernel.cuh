@@ -184,7 +184,7 @@ __global__ void __launch_bounds__(kBlock,
       relay.to[static_cast<int64_t>(part) * items + item] = total;
     } else {
       op.store(Adjacent<Int, kLanes>{item * kLanes}, total.states,
-               Footprint<Int>{{op.count(box.d), op.count(box.h), op.count(box.w)}});
+               BoxFacts<Int>{{op.count(box.d), op.count(box.h), op.count(box.w)}});
     }
   }
 }

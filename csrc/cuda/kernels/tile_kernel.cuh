@@ -141,7 +141,7 @@ class PassReducer {
   TORCHPOOL_DEVICE void emit(int point, int ahead, const State& state) const {
     if constexpr (kIsLast) {
       tiles_.store(origin_, point, kAxis, ahead, [&](const auto& target) {
-        Footprint<int> box{{1, 1, 1}};
+        BoxFacts<int> box{{1, 1, 1}};
 #pragma unroll
         for (int a = kAxis; a < kAxes; ++a) {
           if (op_.needs_counts() && passes_.axes[a].runs)

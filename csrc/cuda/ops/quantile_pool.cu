@@ -55,9 +55,8 @@ struct Quantiles {
 
 }  // namespace
 
-void Kernels::quantile_pool(const Geometry& g, DType dtype, Quantile quantile,
-                            torchpool::Footprint footprint, const void* input, Mask mask,
-                            void* output, void* taps) const {
+void Kernels::quantile_pool(const Geometry& g, DType dtype, Quantile quantile, Footprint footprint,
+                            const void* input, Mask mask, void* output, void* taps) const {
   const Order order(dtype, quantile.is_extremum, quantile.is_extremum && quantile.q == 0);
   const OrderOperands operands{order, input, MaskReader(g, mask), output, taps};
   const std::optional<Patch> patch = fits_float(dtype) && offsets_fit(g, 1, limits())

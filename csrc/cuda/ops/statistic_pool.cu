@@ -42,8 +42,7 @@ struct StatisticReduction : Operands<T, Math<T>, false, false> {
   TORCHPOOL_DEVICE Merged append(Merged a, Merged b) const { return S(formula).merge(a, b); }
 
   template <class Where, int N, class Int>
-  TORCHPOOL_DEVICE void store(Where where, const Merged (&states)[N],
-                              const cuda::Footprint<Int>&) const {
+  TORCHPOOL_DEVICE void store(Where where, const Merged (&states)[N], const BoxFacts<Int>&) const {
     const S statistic(formula);
     const auto result = [&](int i) { return statistic.result(states[i]); };
     where.store(this->result, Pack<Real, N>::generate([&](int i) { return result(i).first; }));

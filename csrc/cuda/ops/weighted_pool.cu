@@ -33,7 +33,7 @@ struct WeightedSum : Sum<T, T, kTransposed, false> {
   }
 
   template <class Where, int N, class Int>
-  TORCHPOOL_DEVICE void store(Where where, const Total (&sums)[N], const Footprint<Int>&) const {
+  TORCHPOOL_DEVICE void store(Where where, const Total (&sums)[N], const BoxFacts<Int>&) const {
     this->store_each(where, sums, [&](Total sum) { return sum * scale; });
   }
 };

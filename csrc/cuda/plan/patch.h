@@ -29,6 +29,6 @@ struct Patch {
 };
 
 // Null if the window is too large, or its taps are not bytes.
-std::optional<Patch> plan_patch(const Geometry&, Quantile, torchpool::Footprint);
+std::optional<Patch> plan_patch(const Geometry&, Quantile, Footprint);
 
 }  // namespace torchpool::cuda

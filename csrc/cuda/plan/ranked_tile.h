@@ -42,7 +42,7 @@ struct RankedTile {
 
 // The cheapest tile, or null if it is cheaper to read each window `passes` times where it lies.
 // What takes one pass needs no sorting.
-std::optional<RankedTile> plan_ranked_tile(const Geometry&, torchpool::Footprint, int key_size,
-                                           double passes, const Limits&);
+std::optional<RankedTile> plan_ranked_tile(const Geometry&, Footprint, int key_size, double passes,
+                                           const Limits&);
 
 }  // namespace torchpool::cuda
