@@ -129,16 +129,18 @@ def test_onnx_attributes_give_one_node():
         assert_close(run(x), operations(x))
 
 
-def test_weights_give_a_convolution_for_each_axis_unless_one_is_zero():
+@pytest.mark.slow
+def test_weights_give_convolutions_unless_one_is_zero():
     def operations(x):
         return [
             P.avg_pool2d(x, (3, 2), (2, 1), "same", dilation=(1, 2), weights=[(1, 2, 4), (3, 1)]),
+            P.avg_pool2d(x, 6, 1, 3, weights=range(1, 7)),
             P.avg_pool2d(x.log(), 3, 2, 1, True, weights=(1, 0, 2)),
         ]
 
     sizes = {"x": {0: Dim.DYNAMIC, 2: Dim.DYNAMIC, 3: Dim.DYNAMIC}}
     run, operators = export(Call(operations).eval(), image(2, 4, 14, 14), dynamic_shapes=sizes)
-    assert operators.count("Conv") == 2
+    assert operators.count("Conv") == 3
     for x in (image(1, 4, 17, 20) + 0.4, image(3, 4, 6, 5) + 0.4):  # Some logarithms are NaN.
         assert_close(run(x), operations(x), equal_nan=True)
 

@@ -76,6 +76,13 @@ def test_a_tap_of_weight_zero_is_absent(special, arrange, device):
     assert (~gradient[0, 5].isfinite()).nonzero().tolist() == [[3, 21], [5, 21]]
 
 
+def test_a_long_run_of_zeros_is_absent(device):
+    x = channels_last(torch.randn(1, 8, 400, device=device))
+    x[..., 1:300] = math.nan
+    result = P.avg_pool1d(x, 301, 301, weights=[1, *[0] * 299, 1])
+    assert_close(result[..., 0], (x[..., 0] + x[..., 300]) / 2)
+
+
 def test_only_ratios_matter_unless_the_divisor_is_given(device):
     x = torch.tensor([[1.0, 2.0, 4.0]], device=device)
     for scale in (1, 1e-300, 8e307):

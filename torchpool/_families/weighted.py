@@ -5,6 +5,7 @@ An operator takes all axes' weights in one list. In a form, `x` has its pooled d
 
 import math
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
 import torch
@@ -23,6 +24,8 @@ from torchpool._operators import Operator
 
 # float32 has room for weights between this and its reciprocal, and for what they multiply.
 _LEAST_NARROW_WEIGHT = 2.0**-60
+# Up to here, one convolution is quicker in ONNX Runtime than one for each axis.
+_MOST_TAPS_AT_ONCE = 25
 
 
 @Operator
@@ -91,13 +94,17 @@ def _by_convolutions(x: Tensor, g: Geometry, weights: Sequence[float]) -> Tensor
     if not g.slides():
         return None
     x = _with_padding(x.float(), g)
-    for end, own in _by_axis(g, weights):
+    lines = {
+        end: along(torch.tensor(own, dtype=x.dtype, device=x.device), end)
+        for end, own in _by_axis(g, weights)
+    }
+    is_small = math.prod(g.size) <= _MOST_TAPS_AT_ONCE
+    for ends in [g.ends] if is_small else [(end,) for end in g.ends]:
         size, stride, dilation = [
-            [sizes[end] if other == end else 1 for other in g.ends]
+            [sizes[end] if end in ends else 1 for end in g.ends]
             for sizes in (g.size, g.stride, g.dilation)
         ]
-        kernel = along(torch.tensor(own, dtype=x.dtype, device=x.device), end)
-        kernel = kernel.expand(channels, 1, *size)
+        kernel = reduce(torch.mul, [lines[end] for end in ends]).expand(channels, 1, *size)
         x = getattr(F, f"conv{g.rank}d")(x, kernel, None, stride, 0, dilation, channels)
     return x
 

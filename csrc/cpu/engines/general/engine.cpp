@@ -235,7 +235,7 @@ class Worker {
         continue;
       }
       job.terms = part_of(layout.terms, windows.terms);
-      const int64_t reach = windows.term_count() > 0 ? job.terms.last[-1].offset : 0;
+      const int64_t reach = job.terms.first != job.terms.last ? job.terms.last[-1].offset : 0;
       bound_.run(kernels.window, job, windows.last_source + reach);
     }
   }

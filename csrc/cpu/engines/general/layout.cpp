@@ -32,7 +32,8 @@ Term TermCursor::skip(int64_t count) {
   return term;
 }
 
-void TermCursor::take(Term* terms, int64_t count) {
+int64_t TermCursor::take(Term* terms, int64_t count) {
+  Term* const all = terms;
   const int64_t step = shape_.tables[inner_].step * shape_.source.axis[inner_];
   const int64_t tap_step = shape_.tables[inner_].tap_step;
   for (int64_t taken; count > 0; terms += taken, count -= taken) {
@@ -44,6 +45,8 @@ void TermCursor::take(Term* terms, int64_t count) {
     for (int64_t i = 0; shape_.is_weighted && i < taken; ++i)
       terms[i].weight *= weight(inner_, x + i);
   }
+  if (shape_.weights == nullptr) return terms - all;
+  return std::remove_if(all, terms, [](const Term& term) { return term.weight == 0; }) - all;
 }
 
 // Field by field: copying a struct that was just written would stall on its stores.
@@ -191,7 +194,8 @@ void Layout::list_groups(WindowClass& windows, const std::vector<Run>& runs, Off
 void Layout::list_terms(const PassShape& shape, WindowClass& windows) {
   const size_t first = terms.size();
   terms.resize(first + windows.term_count());
-  TermCursor(shape, windows, 0).take(terms.data() + first, windows.term_count());
+  terms.resize(first +
+               TermCursor(shape, windows, 0).take(terms.data() + first, windows.term_count()));
   windows.terms = {first, terms.size()};
 }
 

@@ -38,7 +38,8 @@ class TermCursor {
  public:
   TermCursor(const PassShape& shape, const WindowClass& windows, int64_t first_term);
 
-  void take(Term* terms, int64_t count);
+  // Leaves out those of weight 0, and returns how many are left.
+  int64_t take(Term* terms, int64_t count);
   // Returns only the first of `count` terms, which must lie in one row, and without that axis's
   // weight.
   Term skip(int64_t count);

@@ -97,7 +97,7 @@ class Batch {
     TermCursor cursor(shape_, windows_, range.begin);
     bool was_in_row = false;
     for (int64_t chunk = 1; chunk <= chunks; ++chunk, range.begin += plan_.chunk) {
-      const int64_t count = std::min<int64_t>(plan_.chunk, range.end - range.begin);
+      int64_t count = std::min<int64_t>(plan_.chunk, range.end - range.begin);
       // Within a row, one chunk's terms are those of the last, further on.
       const bool is_in_row = !job.is_weighted && cursor.left_in_row() >= plan_.chunk;
       if (std::exchange(was_in_row, is_in_row) && is_in_row) {
@@ -105,11 +105,12 @@ class Batch {
         job.from.origin = job_.from.origin + first.offset - terms[0].offset;
         job.tap = job_.tap + first.tap - terms[0].tap;
       } else {
-        cursor.take(terms, count);
+        count = cursor.take(terms, count);
         job.from = job_.from, job.tap = job_.tap;
       }
       job.terms = {terms, terms + count}, job.to = slot(slots.first, slots.count++);
-      bound_.run(bound_.kernels.window, job, windows_.last_source + terms[count - 1].offset);
+      const int64_t reach = count > 0 ? terms[count - 1].offset : 0;
+      bound_.run(bound_.kernels.window, job, windows_.last_source + reach);
       for (int64_t done = chunk; done % kFanIn == 0; done /= kFanIn) {
         slots.count -= kFanIn - 1;
         const Place first = slot(slots.first, slots.count - 1);

@@ -23,7 +23,6 @@ INLINE void merge_terms(const R& reduction, const Job& job,
     update([&](int) INLINED { return reduction.empty(); });
     for (; kMayWeigh && term != end; ++term) {
       if (n > 1 && term != job.terms.first) prefetch_sources(reduction, walks);
-      if (term->weight == 0) continue;
       const auto weight = R::scale_of(term->weight);
       update([&](int l) INLINED {
         return reduction.merge(states[l], reduction.weigh(state_of(term, l), weight));
