@@ -67,7 +67,7 @@ def test_inductor_with_dynamic_sizes(device):
     model = torch.nn.Sequential(
         torchpool.nn.MaxPool2d(3, 2, "same"),
         torchpool.nn.AvgPool2d(3, 2, 1, ceil_mode=True),
-        torchpool.nn.AvgPool2d(3, 1, 1, weights=(3, 5, 2)),
+        torchpool.nn.AvgPool2d(3, 1, 1, weights=(0.3, 0.5, 0.2)),
         torchpool.nn.AdaptiveMaxPool2d((3, None)),
         torchpool.nn.Dilate((1, 1, 1, 2)),
         torchpool.nn.GlobalAvgPool2d(keepdim=False),

@@ -110,7 +110,8 @@ def real(name: str, value: object, least: float = -math.inf) -> float:
     number = _unwrapped(value)
     if not isinstance(number, (int, float)):
         raise WrongType(f"{name} must be a real number that needs no gradient, got {value!r}")
-    if not -sys.float_info.max <= number <= sys.float_info.max:
+    largest = 1.7976931348623157e308  # Dynamo would make a symbol of sys.float_info.max.
+    if not -largest <= number <= largest:
         raise WrongValue(f"{name} must be finite, got {value!r}")
     if number < least:
         raise WrongValue(f"{name} must be at least {least}, got {value!r}")

@@ -23,7 +23,7 @@ from torchpool._families.pad import pad
 from torchpool._operators import Operator
 
 # float32 has room for weights between this and its reciprocal, and for what they multiply.
-_LEAST_NARROW_WEIGHT = 2.0**-60
+_NARROW_RANGE = 2**60  # An int, since Dynamo would make a symbol of a float.
 # Up to here, one convolution is quicker in ONNX Runtime than one for each axis.
 _MOST_TAPS_AT_ONCE = 25
 
@@ -153,7 +153,7 @@ def weighted_average(
     sizes = [[abs(weight) for weight in axis if weight] for axis in axes]
     least = math.prod([min([1, min(axis), 1 / max(axis)]) for axis in sizes if axis])
     flat = tuple([weight for axis in axes for weight in axis])
-    return WeightedAverage(flat, include_pad, override is not None, least < _LEAST_NARROW_WEIGHT)
+    return WeightedAverage(flat, include_pad, override is not None, least < 1 / _NARROW_RANGE)
 
 
 def _divided(axis: list[float], by: float) -> list[float]:
