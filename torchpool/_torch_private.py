@@ -236,6 +236,11 @@ def holds_values(tensor: Tensor) -> bool:
     return not is_fake and not torch._C._functorch.is_batchedtensor(tensor)
 
 
+def number_as_constant(number: float) -> float:
+    """Under Dynamo, its value now. Another makes it compile again."""
+    return torch.fx.experimental.symbolic_shapes.guard_scalar(number)
+
+
 def elements_as_constants(array: object) -> object:
     """Under Dynamo, `array.tolist()` as it is now. Other elements make it compile again."""
     from torch._dynamo.comptime import comptime

@@ -6,7 +6,6 @@ It is a constant, like the kernel's size, even where it is given as an array or 
 from collections.abc import Sequence
 from typing import Any, Protocol, TypeAlias
 
-import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
@@ -44,6 +43,6 @@ def listed(name: str, table: Any) -> Any:
 def as_tuples(name: str, table: object) -> Any:
     """The same numbers, as Python's, in nested tuples."""
     if is_dynamo_compiling() and isinstance(table, (int, float)):  # It may be a symbol.
-        return torch.fx.experimental.symbolic_shapes.guard_scalar(table)
+        return torch_private.number_as_constant(table)
     table = listed(name, table)
     return tuple([as_tuples(name, item) for item in table]) if is_sequence(table) else table

@@ -7,7 +7,6 @@ import hashlib
 import importlib.util
 import os
 import platform
-import shlex
 import shutil
 import subprocess
 import sys
@@ -54,6 +53,8 @@ def failure(reason: str) -> ImportError:
 
 
 def compile_command() -> list[str]:
+    import shlex  # An ordinary import of torchpool loads nothing that torch has not.
+
     compiler = shlex.split(os.environ.get("CXX", "")) or ["c++"]
     if not shutil.which(compiler[0]):
         raise failure(f"{compiler[0]} was not found. {NEEDS}")
@@ -75,7 +76,7 @@ def compile_to(path: Path, command: list[str]) -> None:
         draft = Path(folder, path.name)
         run = subprocess.run([*command, "-o", draft], capture_output=True, errors="replace")
         if run.returncode != 0:
-            raise failure(f"the compiler failed. {NEEDS}\n{shlex.join(command)}\n{run.stderr}")
+            raise failure(f"the compiler failed. {NEEDS}\n{' '.join(command)}\n{run.stderr}")
         with draft.open("rb") as file:
             os.fsync(file)
         draft.replace(path)

@@ -514,7 +514,7 @@ class AvgPool(Sliding, _Scriptable):
     _hidden = ("ceil_mode", "count_include_pad", "divisor_override")
     _extras: ClassVar[Mapping[str, object]] = {"dilation": 1, "weights": None, **Sliding._extras}
     divisor_override: int | None = None
-    weights: Table | None = None
+    weights: Any = None  # TorchScript reads this annotation, and knows no Table.
 
     def __init__(
         self,

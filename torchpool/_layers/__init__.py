@@ -206,7 +206,7 @@ class Sliding(Layer):
 
 class Footprinted(Sliding):
     _extras: ClassVar[Mapping[str, object]] = {"footprint": None, **Sliding._extras}
-    footprint: Table | None = None
+    footprint: Any = None  # TorchScript reads this annotation, and knows no Table.
 
 
 class Selecting(Footprinted):
