@@ -52,14 +52,26 @@ void run_one_by_one(const Task& task) {
   });
 }
 
+// The same windows, without the taps that are padding in all of them.
+inline Axis cropped(const Axis& axis) {
+  const int64_t last_start = axis.start(axis.output - 1);
+  const int64_t first = std::clamp<int64_t>(-last_start / axis.dilation, 0, axis.kernel - 1);
+  const int64_t end = std::max(axis.taps_before(axis.input + axis.pad_before), first + 1);
+  return sliding_axis(axis.input, axis.output, end - first, axis.stride, axis.dilation,
+                      axis.pad_before - first * axis.dilation, axis.pad_after);
+}
+
 // Calls run_tiled(key, task), with a key of the right type, for the plans that have tiles.
 template <class RunTiled>
-void run(const Problem& problem, const Query& query, const Operands& operands,
-         const RunTiled& run_tiled) {
+void run(Problem problem, const Query& query, const Operands& operands, const RunTiled& run_tiled) {
   if (problem.mask.is_shared()) {
     return expand_mask(problem, operands, [&](const Problem& part, const Operands& its) {
       run(part, query, its, run_tiled);
     });
+  }
+  // A footprint and byte taps both number the taps of the whole kernel.
+  if (query.footprint.bytes == nullptr && (!query.needs_taps || problem.geometry.index_taps)) {
+    for (Axis& axis : problem.geometry.axes) axis = cropped(axis);
   }
   const Task task{problem, query, operands, select(problem, query, kVectorBytes, Isa::kIsTuned)};
   with_key_type(bytes_of(query.dtype), [&](auto key) {
