@@ -83,6 +83,9 @@ def test_scratch_is_a_few_megabytes_whatever_the_window():
             ((10**7,), lambda x: P.max_pool1d(x, 3, 1, 0, 4_999_900)),
             ((10**7,), lambda x: P.max_pool1d(x, 9_999_000, 3)),
             ((10**7,), transposed),
+            ((10**6,), lambda x: P.median_pool1d(x, 20_001, 1)),
+            ((30_000,), lambda x: P.median_pool1d(x, 2 * 10**6 + 1, 1, "same")),
+            ((600, 600), lambda x: P.median_pool2d(x, 101, 1)),
         ]:
             x = torch.ones(1, 1, *shape)
             ctypes.CDLL(None).malloc_trim(0)
