@@ -79,6 +79,7 @@ ORDER_CASES = [
     *(sliding([20, 70], side, 1, 1) for side in (3, 5)),  # Squares, chords and pairs.
     sliding([20, 70], [4, 7], 1, 2),  # Networks.
     sliding([30, 30], 27, channels=1),  # Histograms and ordinals.
+    sliding([78, 78], 70, 2),  # Ordinals of bytes.
     sliding([183, 183], 182, batch=1, channels=1),  # Histograms of int32.
 ]
 LISTS = CASES, MASKED_CASES, ORDER_CASES
